@@ -1,0 +1,1 @@
+"""The implementation. Everything in here is private and may change in any release."""

@@ -1,0 +1,1 @@
+"""Pure rules that turn records into findings."""

@@ -1,0 +1,1 @@
+"""The public functions, one file per capability. The magics call the same code."""

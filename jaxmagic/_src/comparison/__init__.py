@@ -1,0 +1,1 @@
+"""Pure arithmetic that sets one record against another."""

@@ -1,0 +1,1 @@
+"""The only home of private JAX names and version checks."""

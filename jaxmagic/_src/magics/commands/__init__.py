@@ -1,0 +1,1 @@
+"""One file per magic, each with one subclass of `Magic`."""

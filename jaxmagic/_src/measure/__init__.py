@@ -1,0 +1,1 @@
+"""Code that touches live JAX and torch, and returns records."""

@@ -1,0 +1,1 @@
+"""What a report holds: frozen dataclasses of plain values and NumPy columns."""

@@ -1,0 +1,24 @@
+"""One compilation, as any kind of report lists it."""
+
+from dataclasses import dataclass
+
+from jaxmagic._src.model.record import Location
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Compile:
+    """The three phases are exclusive times: a compile inside a trace counts once.
+
+    JAX's own one-op compiles fold into one entry, which has `builtin` set and says in `count` how
+    many there were.
+    """
+
+    function: str
+    cause: str
+    cache_hit: bool | None = False
+    location: Location | None = None
+    trace_ns: int | None = 0
+    lower_ns: int | None = 0
+    compile_ns: int | None = 0
+    count: int = 1
+    builtin: bool = False

@@ -1,0 +1,28 @@
+"""The one place that catches broadly: around a part that a report can do without."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from jaxmagic._src.model.record import Finding
+
+
+@contextmanager
+def optional(part: str, findings: list[Finding]) -> Iterator[None]:
+    """Turn a failure of our own analysis into a note, so that the user keeps their result.
+
+    With JAXMAGIC_STRICT=1, as in the tests, the failure is raised.
+    """
+    try:
+        yield
+    except Exception as error:
+        if os.environ.get("JAXMAGIC_STRICT") == "1":
+            raise
+        findings.append(
+            Finding(
+                code="analysis-failed",
+                severity="note",
+                message=f"jaxmagic could not work out {part}: {type(error).__name__}: {error}",
+                fix="Your code is not at fault. Set JAXMAGIC_STRICT=1 for a traceback to report.",
+            )
+        )

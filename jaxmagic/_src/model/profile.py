@@ -1,0 +1,128 @@
+"""The "profile" report: where the time went, for JAX and torch alike."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, get_args
+
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.events import Events
+from jaxmagic._src.model.record import Category, Location, Record
+
+Phase = Literal["trace", "lower", "compile", "dispatch", "wait", "python", "other"]
+PHASES: tuple[Phase, ...] = get_args(Phase)
+
+OpKind = Literal["op", "kernel", "annotation", "runtime", "python"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Op:
+    """One row of the op table. Times, FLOPs and bytes are totals over all calls.
+
+    `*_self_ns` is the op's own summed duration, and `compute_ns` its share of the profile's
+    `compute_ns`, which is None for a row that is no work or is counted under another row.
+    """
+
+    name: str
+    kind: OpKind = "op"
+    category: Category = "other"
+    program: str | None = None
+    location: Location | None = None
+    calls: int | None = None
+    cpu_self_ns: int | None = None
+    cpu_total_ns: int | None = None
+    device_self_ns: int | None = None
+    device_total_ns: int | None = None
+    flops: int | None = None
+    compute_ns: int | None = None
+    # What a fusion holds, such as "dot, tanh".
+    label: str | None = None
+    shapes: str | None = None
+    scope: str | None = None
+    bytes_accessed: int | None = None
+    # The index in `ops` of the loop around this op, or of the op that launched this kernel.
+    parent: int | None = None
+    # The index in `modules` of the HLO that holds the instruction called `name`.
+    module: int | None = None
+    # Allocations less frees, as torch counts them.
+    cpu_memory_bytes: int | None = None
+    device_memory_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Line:
+    """The time of one source line; with no location, the remainder.
+
+    `compute_ns` is `forward_ns` plus `backward_ns`. `host_ns` is the calling thread's time on the
+    line, of which it spent `wait_ns` in `waits` waits for the device.
+    """
+
+    location: Location | None
+    compute_ns: int = 0
+    forward_ns: int = 0
+    backward_ns: int = 0
+    host_ns: int | None = None
+    wait_ns: int | None = None
+    waits: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stack:
+    """The share of `compute_ns` under one call stack of user lines, outermost first."""
+
+    frames: tuple[Location, ...]
+    compute_ns: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Device:
+    """One device's time. Compute, communication, transfer and idle sum to the span measured."""
+
+    name: str
+    host: str | None = None
+    busy_ns: int
+    compute_ns: int
+    communication_ns: int
+    transfer_ns: int
+    idle_ns: int
+    peak_flops_per_s: float | None = None
+    peak_bytes_per_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Module:
+    """The optimised HLO of a program that ran, as text."""
+
+    name: str
+    hlo: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """One repetition of a loop, on the timeline's clock."""
+
+    start_ns: int
+    duration_ns: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(Record):
+    """`phases` is the calling thread's account of `wall_ns`, and `lines` share out `compute_ns`."""
+
+    kind: ClassVar[str] = "profile"
+    default_table: ClassVar[str] = "ops"
+
+    framework: Literal["jax", "torch"]
+    wall_ns: int | None = None
+    phases: dict[Phase, int] | None = None
+    device_busy_ns: int | None = None
+    compute_ns: int | None = None
+    steps: int | None = None
+    ops: tuple[Op, ...] = ()
+    lines: tuple[Line, ...] = ()
+    compiles: tuple[Compile, ...] = ()
+    events: Events | None = None
+    step_times: tuple[Step, ...] = ()
+    stacks: tuple[Stack, ...] = ()
+    devices: tuple[Device, ...] = ()
+    modules: tuple[Module, ...] = ()
+    # The text of each file that `lines` names, by `Location.file`, where it could be read.
+    sources: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,44 @@
+"""Figures as people read them: three significant digits and a unit."""
+
+from collections.abc import Sequence
+
+
+def _digits(value: float) -> str:
+    size = abs(value)
+    return f"{value:.{0 if size >= 99.95 else 1 if size >= 9.995 else 2}f}"
+
+
+def _scaled(value: float, units: Sequence[str], step: int) -> str:
+    index = 0
+    while abs(value) >= 999.5 and index < len(units) - 1:
+        value /= step
+        index += 1
+    number = f"{value:.0f}" if index == 0 and value == int(value) else _digits(value)
+    return f"{number} {units[index]}"
+
+
+def duration(ns: float) -> str:
+    return _scaled(ns, ("ns", "µs", "ms", "s"), 1000)
+
+
+def size(nbytes: float) -> str:
+    return _scaled(nbytes, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
+
+
+def flops(count: float) -> str:
+    return _scaled(count, ("FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"), 1000)
+
+
+def percent(share: float) -> str:
+    """A share that is small but real never shows as zero."""
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return f"{100 * share:.{1 if 0 < abs(share) < 0.0995 else 0}f}%"
+
+
+def ratio(value: float) -> str:
+    return f"{_digits(value)}x"
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"

@@ -1,0 +1,1 @@
+"""Pure readers that turn traces, HLO and tables into records."""
