@@ -1,0 +1,106 @@
+"""Bounded reading of the files that users hand us, plain or gzipped."""
+
+import codecs
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from jaxmagic._src.model import units
+from jaxmagic._src.model.errors import Error
+
+Progress = Callable[[str], None]
+
+MAX_FILE_BYTES = 4 << 30
+MAX_UNPACKED_BYTES = 4 << 30
+# Traces shrink 5 to 40 times. Small files are exempt, since a repetitive one does no harm.
+MAX_PACKING_RATIO = 250
+MAX_NESTING = 200
+
+_RATIO_APPLIES_FROM = 128 << 20
+_CHUNK_BYTES = 16 << 20
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+
+
+def read_head(path: str | os.PathLike[str], size: int = 1 << 16) -> bytes:
+    """The first bytes, unpacked: enough to tell the format before reading it all."""
+    with _opened(Path(path)) as file:
+        return file.read(size)
+
+
+def read_bytes(path: str | os.PathLike[str], progress: Progress | None = None) -> bytes:
+    """The whole content, unpacked if it is gzipped, whatever the file is called."""
+    path = Path(path)
+    with _opened(path) as file:
+        if not isinstance(file, gzip.GzipFile):
+            return file.read()
+        ratio_limit = max(_RATIO_APPLIES_FROM, MAX_PACKING_RATIO * path.stat().st_size)
+        content = io.BytesIO()
+        while chunk := file.read(_CHUNK_BYTES):
+            content.write(chunk)
+            if content.tell() > MAX_UNPACKED_BYTES:
+                raise Error(f"{path} unpacks to over the limit of {units.size(MAX_UNPACKED_BYTES)}")
+            if content.tell() > ratio_limit:
+                raise Error(
+                    f"{path} unpacks to over {MAX_PACKING_RATIO} times its size, as no trace does"
+                )
+            if progress:
+                progress(f"unpacking {path.name}: {units.size(content.tell())}")
+        return content.getvalue()
+
+
+def parse_json(data: bytes, name: str, schema: Any = Any) -> Any:
+    """Decode JSON into `schema`, a type that msgspec knows. `name` is what errors call the data."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if _nesting(data) > MAX_NESTING:
+        raise Error(f"{name} is nested deeper than the limit of {MAX_NESTING} levels")
+    try:
+        return msgspec.json.decode(data, type=schema)
+    except msgspec.ValidationError as error:
+        raise Error(f"{name} does not have the expected form: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        problem = "is truncated" if "truncated" in str(error) else f"is not valid JSON: {error}"
+        raise Error(f"{name} {problem}") from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedIOBase]:
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise Error(f"{path} is not a file")
+        if size == 0:
+            raise Error(f"{path} is empty")
+        if size > MAX_FILE_BYTES:
+            limit = units.size(MAX_FILE_BYTES)
+            raise Error(f"{path} is {units.size(size)}, over the limit of {limit}")
+        with path.open("rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"
+            file.seek(0)
+            yield gzip.GzipFile(fileobj=file) if packed else file
+    except EOFError:
+        raise Error(f"{path} is truncated: its gzip stream ends early") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise Error(f"{path} is a damaged gzip file: {error}") from None
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _nesting(data: bytes) -> int:
+    """The deepest level of brackets outside strings."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    outside = ~np.logical_xor.accumulate(marks == ord('"'))
+    brackets = marks[outside & (marks != ord('"'))]
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    return int(np.cumsum(np.where(opens, np.int8(1), np.int8(-1)), dtype=np.int32).max(initial=0))
