@@ -1,0 +1,71 @@
+"""A record's view, together with what every kind of report shows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+from jaxmagic._src.display.presentation import Presentation
+from jaxmagic._src.display.view import Block, Choice, Custom, Fact, Tab, Table, View
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.record import Environment, Finding, Record
+
+
+@dataclass(frozen=True)
+class Document:
+    kind: str
+    view: View
+    findings: Sequence[Finding]
+    # One line, such as "cpu x1, jax 0.10.2".
+    environment: str
+    # What is unknown or estimated, by field.
+    caveats: Sequence[Fact]
+
+
+def document(record: Record, presentation: Presentation | None = None) -> Document:
+    findings = list(record.findings)
+    view = View(f"A {record.kind} report")
+    with optional("how to show this report", findings):
+        view = import_module(f"jaxmagic._src.display.views.{record.kind}").view(record)
+    if presentation is not None:
+        view = map_blocks(view, lambda b: presentation.apply(b) if isinstance(b, Table) else b)
+    return Document(record.kind, view, findings, _environment(record.environment), _caveats(record))
+
+
+def map_blocks(view: View, change: Callable[[Block], Block]) -> View:
+    """The view with `change` applied to every block, innermost first."""
+
+    def blocks(items: Sequence[Block]) -> list[Block]:
+        return [change(inside(block)) for block in items]
+
+    def tabs(items: Sequence[Tab]) -> list[Tab]:
+        return [replace(tab, blocks=blocks(tab.blocks)) for tab in items]
+
+    def inside(block: Block) -> Block:
+        if isinstance(block, Choice):
+            return Choice(tabs(block.options))
+        if isinstance(block, Custom):
+            return replace(block, fallback=blocks(block.fallback))
+        return block
+
+    return replace(view, blocks=blocks(view.blocks), tabs=tabs(view.tabs))
+
+
+def _environment(environment: Environment) -> str:
+    device = environment.device_kind or environment.backend
+    if device and environment.device_count:
+        device += f" x{environment.device_count}"
+    hosts = environment.process_count or 1
+    parts = [device, f"{hosts} processes" if hosts > 1 else None]
+    versions = environment.versions
+    parts += [f"{name} {versions[name]}" for name in ("jax", "torch") if name in versions]
+    return ", ".join(part for part in parts if part)
+
+
+def _caveats(record: Record) -> list[Fact]:
+    fields_by_reason: dict[str, list[str]] = {}
+    for name, reason in record.unknown.items():
+        fields_by_reason.setdefault(reason, []).append(name)
+    caveats = [Fact("unknown", f"{', '.join(f)}: {why}") for why, f in fields_by_reason.items()]
+    if record.estimated:
+        caveats.append(Fact("estimated", ", ".join(record.estimated)))
+    return caveats

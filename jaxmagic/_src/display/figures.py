@@ -1,0 +1,35 @@
+"""A value with a unit, as text. js/src/figures.ts does the same, and one fixture tests both."""
+
+import math
+from collections.abc import Callable
+
+from jaxmagic._src.display.view import Unit, Value
+from jaxmagic._src.model import units
+
+
+def _count(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
+
+
+_FORMATS: dict[Unit, Callable[[float], str]] = {
+    "count": _count,
+    "ns": units.duration,
+    "bytes": units.size,
+    "flops": units.flops,
+    "share": units.percent,
+    "ratio": units.ratio,
+    "flops/s": lambda value: f"{units.flops(value)}/s",
+    "bytes/s": lambda value: f"{units.size(value)}/s",
+}
+
+
+def is_number(unit: Unit) -> bool:
+    return unit in _FORMATS
+
+
+def figure(value: Value, unit: Unit) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, str) or unit not in _FORMATS:
+        return str(value)
+    return _FORMATS[unit](value) if math.isfinite(value) else ""

@@ -1,0 +1,1 @@
+"""One module per report kind, each with `view(record) -> View`."""
