@@ -1,0 +1,1 @@
+"""Explanations of jit errors and NaNs."""
