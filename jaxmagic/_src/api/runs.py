@@ -1,0 +1,96 @@
+"""The last step of every function and magic: a record becomes a report, and is remembered."""
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from jaxmagic._src.jax_compat import private
+from jaxmagic._src.measure.capture import Capture, Measurement
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.record import Finding, Record
+from jaxmagic._src.report import Report
+
+# Two, for a bare `%jaxcompare`.
+_recent: deque[Report] = deque(maxlen=2)
+_latest: deque[Report] = deque(maxlen=1)
+
+
+def explain(error: BaseException | None) -> list[Finding]:
+    """What we can say about a jit error that the user's code raised."""
+    findings: list[Finding] = []
+    if isinstance(error, Exception) and "jax" in sys.modules:
+        with optional("the cause of this error", findings):
+            from jaxmagic._src.measure.diagnosis.explain import explain_error
+
+            findings += explain_error(error)
+    return findings
+
+
+def publish(record: Record, error: BaseException | None = None) -> Report:
+    """Finish a record, with the explanation of the user's `error` if there was one."""
+    explanation = explain(error) if record.kind != "diagnosis" else []
+    report = Report(record.with_findings([*explanation, *private.take_notes()]))
+    _latest.append(report)
+    if record.kind in ("profile", "timing"):
+        _recent.append(report)
+    return report
+
+
+def last() -> Report:
+    """The most recent report of any magic or function.
+
+    Example:
+        jaxmagic.last().save("report.html")
+    """
+    if not _latest:
+        raise Error("there is no report yet: run a magic such as %%jaxprof first")
+    return _latest[0]
+
+
+def comparable() -> list[Report]:
+    """The last two profiles or timings, or fewer, the older first."""
+    return list(_recent)
+
+
+def forget() -> None:
+    _latest.clear()
+    _recent.clear()
+
+
+class Run:
+    """What `with jaxmagic.profile() as run` gives: `run.report` is there after the block."""
+
+    def __init__(self, measure: Callable[[], Measurement]) -> None:
+        self._measure = measure
+        self._active: tuple[Measurement, Capture] | None = None
+        self._report: Report | None = None
+
+    @property
+    def report(self) -> Report:
+        if self._report is None:
+            raise Error("the report is ready once the `with` block has ended")
+        return self._report
+
+    def __enter__(self) -> Self:
+        if self._active:
+            raise Error("this run has already begun: make a new one for a nested block")
+        measurement = self._measure()
+        self._active = measurement, measurement.__enter__()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._active
+        (measurement, capture), self._active = self._active, None
+        try:
+            measurement.__exit__(kind, error, traceback)
+        finally:
+            if capture.record is not None:
+                self._report = publish(capture.record, error)

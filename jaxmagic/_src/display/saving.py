@@ -1,0 +1,101 @@
+"""Writing a record to a file, in the form that the file's name asks for."""
+
+import csv
+import io
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from jaxmagic._src.model import codec, tables
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.profile import Profile
+from jaxmagic._src.model.record import Record
+
+Writer = Callable[[Record, BinaryIO], object]
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="backslashreplace")
+
+
+def _write_html(record: Record, file: BinaryIO) -> None:
+    from jaxmagic._src.display import html
+
+    file.write(_encoded(html.page(record)))
+
+
+def _write_text(record: Record, file: BinaryIO) -> None:
+    from jaxmagic._src.display import text
+
+    file.write(_encoded(text.render(record) + "\n"))
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, list):
+        value = "; ".join(map(str, value))
+    # A spreadsheet would run such text as a formula; the apostrophe keeps it text.
+    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return value
+
+
+def _write_csv(record: Record, file: BinaryIO) -> None:
+    columns = tables.columns(record)
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows(map(_csv_cell, row) for row in zip(*columns.values(), strict=True))
+    # Without the mark, Excel reads the file in a legacy encoding.
+    mark = "" if text.getvalue().isascii() else "\ufeff"
+    file.write(_encoded(mark + text.getvalue()))
+
+
+def _write_trace(record: Record, file: BinaryIO) -> None:
+    from jaxmagic._src.display import perfetto
+
+    if not isinstance(record, Profile) or record.events is None:
+        raise Error("only a profile with a timeline can be saved as a trace; use .json")
+    perfetto.write(record, file)
+
+
+_WRITERS: dict[str, Writer] = {
+    ".trace.json.gz": _write_trace,
+    ".json": lambda record, file: file.write(codec.encode(record)),
+    ".html": _write_html,
+    ".txt": _write_text,
+    ".csv": _write_csv,
+}
+
+
+def check(path: str | os.PathLike[str]) -> tuple[Path, Writer]:
+    """Find what is wrong with a path before any work is done for it."""
+    target = Path(path).expanduser()
+    name = target.name.lower()
+    writer = next((w for suffix, w in _WRITERS.items() if name.endswith(suffix)), None)
+    if writer is None:
+        raise Error(f"cannot save to {target}: the name must end in {', '.join(_WRITERS)}")
+    if not target.parent.is_dir():
+        raise Error(f"cannot save to {target}: there is no folder {target.parent}")
+    if target.is_dir():
+        raise Error(f"cannot save to {target}: it is a folder")
+    return target.resolve(), writer
+
+
+def save(record: Record, path: str | os.PathLike[str]) -> None:
+    """Write beside the target and then rename, so that a failure leaves an older file whole."""
+    target, writer = check(path)
+    draft = target.with_name(f".jaxmagic-{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            writer(record, file)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise Error(f"cannot save to {target}: {error.strerror or error}") from None
+    finally:
+        if draft.exists():
+            draft.unlink()

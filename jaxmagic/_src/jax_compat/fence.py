@@ -1,0 +1,53 @@
+"""Waiting for all launched work, without knowing where its results went.
+
+A device runs programs in the order of their launch, so a tiny program launched last ends last.
+`jax.block_until_ready` needs the results, and `jax.effects_barrier` ignores pure computations.
+"""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmagic._src.jax_compat import backends
+from jaxmagic._src.jax_compat.private import Private
+
+_CACHE_THRESHOLD = Private(
+    "jax._src.config:persistent_cache_min_compile_time_secs",
+    lost="a tiny program of jaxmagic's may be written to your compilation cache",
+)
+
+_programs: dict[Any, Any] = {}
+
+
+def _compile(device: Any, threshold: Any) -> Any:
+    def jaxmagic_fence() -> Any:
+        return np.int32(0)
+
+    on_device = jax.sharding.SingleDeviceSharding(device)
+    with jax.disable_jit(False), nullcontext() if threshold is None else threshold(math.inf):
+        return jax.jit(jaxmagic_fence, out_shardings=on_device).lower().compile()
+
+
+def prepare() -> list[Any]:
+    """Compile the tiny programs, if a backend has started. Call this before starting a clock."""
+    if not backends.started():
+        return []
+    devices = jax.local_devices()
+    missing = [device for device in devices if device not in _programs]
+    if missing:
+        threshold = _CACHE_THRESHOLD.get()
+        # A new thread has none of the user's contexts, such as a mesh, and no recording.
+        with ThreadPoolExecutor(1) as pool:
+            for device in missing:
+                _programs[device] = pool.submit(_compile, device, threshold).result()
+    return [_programs[device] for device in devices]
+
+
+def wait() -> None:
+    """Return when the local devices of the default backend have done all that was launched."""
+    for token in [program() for program in prepare()]:
+        token.block_until_ready()

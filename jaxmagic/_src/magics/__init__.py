@@ -1,0 +1,1 @@
+"""The IPython magics: thin callers of `api`."""

@@ -1,0 +1,89 @@
+"""Turns the text given to a magic into code that behaves as a normal cell does.
+
+Nesting `shell.run_cell` would report a failed cell as a success, and number it wrongly.
+"""
+
+import ast
+import inspect
+import re
+import sys
+from types import FrameType, TracebackType
+from typing import Any
+
+from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.model.errors import Error
+
+
+def _calling_frame() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not sources.is_user_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
+
+
+def position(shell: Any) -> tuple[int, int]:
+    """The number of the cell that holds the running magic, and the magic's line in it."""
+    frame = _calling_frame()
+    named = frame and re.fullmatch(r"In\[(\d+)\]", sources.label(frame.f_code.co_filename))
+    running = shell.displayhook.exec_result
+    # `shell.execution_count` is one ahead here on IPython 9.
+    number = (running and running.execution_count) or shell.execution_count
+    if frame is None or not named:
+        return number, 1
+    if frame.f_code.co_name != "<module>":
+        return int(named[1]), frame.f_lineno
+    # IPython drops a cell's leading blank lines before it compiles the cell.
+    whole_cell = running and int(named[1]) == number and frame.f_back is not None
+    stripped = _leading_blank_lines(running.info.raw_cell) if whole_cell else 0
+    return int(named[1]), frame.f_lineno + stripped
+
+
+def _leading_blank_lines(text: str) -> int:
+    return text[: len(text) - len(text.lstrip())].count("\n")
+
+
+def statement(shell: Any, text: str, namespace: dict[str, Any], *, below: int = 0) -> Statement:
+    """Parse `text`, which starts `below` lines under the running magic. Raises `SyntaxError`."""
+    number, line = position(shell)
+    padding = "\n" * (line - 1 + below + _leading_blank_lines(text))
+    source = padding + shell.transform_cell(text)
+    # ipykernel names a cell's file by a hash of `raw_code`.
+    filename = shell.compile.cache(source, number, raw_code=f"# jaxmagic {number}\n{source}")
+    tree = shell.transform_ast(shell.compile.ast_parse(source, filename=filename))
+    parsed = Statement(source, tree, filename, namespace, shell.compile.flags)
+    flags = parsed.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    if compile(tree, filename, "exec", flags, dont_inherit=True).co_flags & inspect.CO_COROUTINE:
+        raise Error(
+            "a magic cannot run top-level `await`. Await in a cell of its own, or write "
+            "`with jaxmagic.profile() as run: await ...` and then `run.report` "
+            "(`track_memory` and `debug` work the same way)"
+        )
+    return parsed
+
+
+def namespace_of(shell: Any, local_names: dict[str, Any] | None) -> dict[str, Any]:
+    """Inside a function, one merged copy: a lambda in the code could not see separate locals."""
+    if local_names is None or local_names is shell.user_ns:
+        if shell.user_ns is shell.user_global_ns:
+            return shell.user_ns  # type: ignore[no-any-return]
+        local_names = shell.user_ns
+    return {**shell.user_global_ns, **local_names}
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback as it would be without the magic. One with no user frame is ours, and stays."""
+    entries = []
+    entry = traceback
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    files = [entry.tb_frame.f_code.co_filename for entry in entries]
+    first = next((i for i, file in enumerate(files) if sources.is_user_file(file)), None)
+    if first is None:
+        return traceback
+    kept = None
+    for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
+        if not file.startswith(sources.OWN_FOLDER):
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept

@@ -1,0 +1,101 @@
+"""Which frames are the user's, and what their files are called in a notebook."""
+
+import linecache
+import os
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from jaxmagic._src.model.record import Location
+
+OWN_FOLDER = str(Path(__file__).parents[2]) + os.sep
+
+# What IPython turns a magic into. The code given to the magic has frames of its own.
+_MAGIC_CALL = re.compile(r"\bget_ipython\(\)\.run_(cell|line)_magic\(")
+_PACKAGE_FOLDER = re.compile(r"[\\/](site|dist)-packages[\\/]")
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    folders += site.getsitepackages()
+    for package in ("jax", "jaxlib"):
+        spec = find_spec(package)
+        folders += (spec and spec.submodule_search_locations) or []
+    return (OWN_FOLDER, *(folder.rstrip(os.sep) + os.sep for folder in folders))
+
+
+@lru_cache(maxsize=8192)
+def is_user_file(file: str) -> bool:
+    """True for cells, scripts and the user's modules; false for Python and installed packages."""
+    if file.startswith("<"):
+        return file.startswith(("<ipython-input", "<stdin>", "<python-input", "<timed ")) or (
+            file in linecache.cache and not file.startswith(("<string>", "<frozen"))
+        )
+    return bool(file) and not (file.startswith(_library_folders()) or _PACKAGE_FOLDER.search(file))
+
+
+def current_shell() -> Any:
+    """The running IPython shell, or None. Does not import IPython."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython and get_ipython()
+
+
+def label(file: str) -> str:
+    """`In[3]` for the file of a notebook cell, and any other path unchanged."""
+    shell = current_shell()
+    named = shell.compile.format_code_name(file) if shell else None
+    return str(named[1]) if named else file
+
+
+def locate(file: str, line: int, function: str | None = None) -> Location | None:
+    """The location of a frame, or None if it is not the user's."""
+    if not is_user_file(file):
+        return None
+    text = linecache.getline(file, line).strip()
+    if _MAGIC_CALL.search(text):
+        return None
+    return Location(label(file), line, function, text or None)
+
+
+def user_stack(frame: FrameType | None) -> tuple[Location, ...]:
+    """The user's frames from `frame` outwards, listed outermost first."""
+    stack = []
+    while frame is not None:
+        code = frame.f_code
+        if location := locate(code.co_filename, frame.f_lineno or 0, code.co_qualname):
+            stack.append(location)
+        frame = frame.f_back
+    return tuple(reversed(stack))
+
+
+def caller() -> Location | None:
+    """The innermost user line on this thread's stack."""
+    stack = user_stack(sys._getframe())
+    return stack[-1] if stack else None
+
+
+def texts(files: Iterable[str]) -> dict[str, str]:
+    """The readable files' text by `label`.
+
+    A cell and the code of its magics are separate files under one label, and are laid over each
+    other.
+    """
+    by_label: dict[str, dict[int, str]] = {}
+    for file in dict.fromkeys(files):
+        lines = by_label.setdefault(label(file), {})
+        for number, text in enumerate(linecache.getlines(file)):
+            if text.strip() and not _MAGIC_CALL.search(text):
+                lines[number] = text.rstrip()
+    return {
+        name: "\n".join(lines.get(number, "") for number in range(max(lines) + 1))
+        for name, lines in by_label.items()
+        if lines
+    }

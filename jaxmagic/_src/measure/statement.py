@@ -1,0 +1,57 @@
+"""The user's code with the namespace that it runs in."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """One or more statements, parsed once. `tree` is shared: copy it before changing it.
+
+    `source` starts with blank lines, so that it and `tree` have the editor's line numbers.
+    `flags` are the `__future__` flags in force.
+    """
+
+    source: str
+    tree: ast.Module
+    filename: str
+    namespace: dict[str, Any]
+    flags: int = 0
+
+    @property
+    def text(self) -> str:
+        return self.source.strip()
+
+    def compile(self, tree: ast.Module | ast.Expression) -> CodeType:
+        """Compile this code, or a rewritten form of it, under its own file name."""
+        mode = "eval" if isinstance(tree, ast.Expression) else "exec"
+        return compile(tree, self.filename, mode, self.flags, dont_inherit=True)
+
+    def compiled(self) -> tuple[CodeType, ...]:
+        """The code to evaluate in order. A final expression is apart, so that it gives a value."""
+        body = self.tree.body
+        if body and isinstance(last := body[-1], ast.Expr):
+            head = ast.Module(body[:-1], type_ignores=[])
+            return self.compile(head), self.compile(ast.Expression(last.value))
+        return (self.compile(self.tree),)
+
+    def runner(self, codes: tuple[CodeType, ...] | None = None) -> Callable[[], object]:
+        """A function that runs the code and returns its last value, with the compiling done."""
+        codes = codes or self.compiled()
+
+        def run() -> object:
+            __tracebackhide__ = True
+            value = None
+            for code in codes:
+                value = eval(code, self.namespace)
+            return value
+
+        return run
+
+    def run(self) -> object:
+        """Run the code once, as a cell: its names stay, and its last value is returned."""
+        __tracebackhide__ = True
+        return self.runner()()

@@ -1,0 +1,70 @@
+"""A real IPython shell in this process, with the extension loaded. It shows reports as text."""
+
+import contextlib
+import io
+import sys
+import textwrap
+from dataclasses import dataclass
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+import jaxmagic
+
+
+@dataclass
+class Outcome:
+    value: object
+    error: BaseException | None
+    output: str
+    # The cell's label in reports, such as "In[3]".
+    label: str
+
+
+class Shell:
+    def __init__(self):
+        config = Config()
+        config.HistoryManager.enabled = False
+        config.InteractiveShell.colors = "nocolor"
+        self._main = sys.modules["__main__"]
+        self.ipython = InteractiveShell.instance(config=config)
+        self.ns = self.ipython.user_ns
+        self.ipython.extension_manager.load_extension("jaxmagic")
+
+    def attempt(self, cell):
+        """Run a cell that may fail."""
+        label = f"In[{self.ipython.execution_count}]"
+        output = io.StringIO()
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            cell = textwrap.dedent(cell).lstrip("\n")
+            result = self.ipython.run_cell(cell, store_history=True)
+        error = result.error_before_exec or result.error_in_exec
+        return Outcome(result.result, error, output.getvalue(), label)
+
+    def run(self, cell):
+        """Run a cell that must succeed."""
+        outcome = self.attempt(cell)
+        if outcome.error is not None:
+            raise outcome.error
+        return outcome
+
+    def report(self, cell):
+        """Run a cell that must succeed, and return the report of its magic."""
+        self.run(cell)
+        return jaxmagic.last()
+
+    def close(self):
+        self.ipython.extension_manager.unload_extension("jaxmagic")
+        self.ipython.reset(new_session=False)
+        InteractiveShell.clear_instance()
+        sys.modules["__main__"] = self._main
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+
+
+@pytest.fixture
+def shell():
+    shell = Shell()
+    yield shell
+    shell.close()
