@@ -45,6 +45,10 @@ class Op:
     # Allocations less frees, as torch counts them.
     cpu_memory_bytes: int | None = None
     device_memory_bytes: int | None = None
+    # On a GPU, how many kernels the calls launched.
+    kernels: int | None = None
+    # The op names no user line itself, so `location` is that of a neighbouring op.
+    location_borrowed: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,6 +66,8 @@ class Line:
     host_ns: int | None = None
     wait_ns: int | None = None
     waits: int | None = None
+    # The part of `compute_ns` that is an estimate: ops whose location is borrowed.
+    borrowed_ns: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -124,5 +130,9 @@ class Profile(Record):
     stacks: tuple[Stack, ...] = ()
     devices: tuple[Device, ...] = ()
     modules: tuple[Module, ...] = ()
+    # The part of `compute_ns` that a cut-short torch table has in its footer and in no row.
+    unlisted_ns: int | None = None
+    # When the timeline starts, on the host's clock, in nanoseconds since 1970.
+    start_time_ns: int | None = None
     # The text of each file that `lines` names, by `Location.file`, where it could be read.
     sources: dict[str, str] = field(default_factory=dict)
