@@ -16,20 +16,23 @@ _CACHE_HIT = "/jax/compilation_cache/cache_hits"
 
 
 def listen(
-    enter: Callable[[CompilePhase, str], None],
-    leave: Callable[[CompilePhase], None],
+    enter: Callable[[CompilePhase, str, float], None],
+    leave: Callable[[CompilePhase, float], None],
     cache_hit: Callable[[], None],
 ) -> Callable[[], None]:
-    """Call these on the compiling thread, until the returned function is called."""
+    """Call these on the compiling thread, until the returned function is called.
+
+    `enter` gets the function's name. The number that it and `leave` get is the same for one span.
+    """
     from jax import monitoring
 
     def on_scalar(event: str, value: float, **details: str | int) -> None:
         if phase := _PHASES.get(event):
-            enter(phase, _bare(str(details.get("fun_name", "?")), phase))
+            enter(phase, _bare(str(details.get("fun_name", "?")), phase), value)
 
     def on_span(event: str, start_time: float, end_time: float, **details: str | int) -> None:
         if phase := _PHASES.get(event):
-            leave(phase)
+            leave(phase, start_time)
 
     def on_event(event: str, **details: str | int) -> None:
         if event == _CACHE_HIT:

@@ -1,104 +1,90 @@
-"""The one thing that stays installed: a listener to JAX's compiles."""
+"""The one thing that stays installed: a listener to JAX's compiles. This module imports no JAX.
+
+JAX announces nothing for a warm call, so listening costs nothing there.
+"""
 
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from time import perf_counter_ns
 
 from jaxmagic._src.jax_compat import monitoring
-from jaxmagic._src.jax_compat.monitoring import CompilePhase
 from jaxmagic._src.measure.compiles.importing import ImportHook
-from jaxmagic._src.measure.compiles.log import Entry, Log
+from jaxmagic._src.measure.compiles.log import Log
+from jaxmagic._src.measure.compiles.spans import ThreadSpans
+
+_EXTENSION = object()
 
 
-@dataclass(slots=True)
-class _Span:
-    phase: CompilePhase
-    entry: Entry
+class _Recorder:
+    """Listens while anybody needs it, from the moment that JAX has been imported."""
 
-
-class _Thread(threading.local):
     def __init__(self) -> None:
-        self.logs: list[Log] = []
-        self.open: list[_Span] = []
-        self.pending: dict[str, Entry] = {}
-        self.since_ns = 0
+        self.spans = ThreadSpans()
+        self._lock = threading.RLock()
+        self._users: set[object] = set()
+        self._stop: Callable[[], None] | None = None
+        self._hook = ImportHook("jax", self._listen)
 
-    def _charge(self) -> None:
-        now = perf_counter_ns()
-        if self.open:
-            span = self.open[-1]
-            span.entry.ns[span.phase] += now - self.since_ns
-            for log in self.logs:
-                log.add_span(span.phase, self.since_ns, now)
-        self.since_ns = now
+    def join(self, user: object) -> None:
+        self._users.add(user)
+        self._update()
 
-    def enter(self, phase: CompilePhase, name: str) -> None:
-        self._charge()
-        self.open.append(_Span(phase, self.pending.setdefault(name, Entry(name))))
+    def leave(self, user: object) -> None:
+        self._users.discard(user)
+        self._update()
 
-    def leave(self, phase: CompilePhase) -> None:
-        self._charge()
-        if self.open:
-            entry = self.open.pop().entry
-            if phase == "compile":
-                self.pending.pop(entry.function, None)
-                for log in self.logs:
-                    log.add(entry)
+    def _update(self) -> None:
+        with self._lock:
+            self._hook.remove()
+            if not self._users:
+                stop, self._stop = self._stop, None
+                if stop:
+                    stop()
+            elif sys.modules.get("jax") is None:
+                self._hook.install()
+            elif not self._stop:
+                from jaxmagic._src.measure.compiles.callers import history
 
-    def cache_hit(self) -> None:
-        if self.open:
-            self.open[-1].entry.cache_hit = True
+                history.catch_up()
+                self._listen()
 
-
-_thread = _Thread()
-_lock = threading.RLock()
-_users: set[object] = set()
-_stop: Callable[[], None] | None = None
-
-
-def _update() -> None:
-    """Listen while anybody needs it, from the moment that JAX is there."""
-    global _stop
-    with _lock:
-        _hook.remove()
-        if not _users and _stop:
-            _stop()
-            _stop = None
-        elif _users and not _stop and "jax" not in sys.modules:
-            _hook.install()
-        elif _users and not _stop:
-            _stop = monitoring.listen(
-                lambda phase, name: _thread.enter(phase, name),
-                lambda phase: _thread.leave(phase),
-                lambda: _thread.cache_hit(),
-            )
+    def _listen(self) -> None:
+        """Imports nothing of ours: it may be one of our modules that is importing JAX."""
+        with self._lock:
+            self._hook.remove()
+            if self._users and not self._stop:
+                spans = self.spans
+                self._stop = monitoring.listen(spans.enter, spans.leave, spans.cache_hit)
 
 
-_hook = ImportHook("jax", _update)
+_recorder = _Recorder()
 
 
 def arm() -> None:
-    _users.add("extension")
-    _update()
+    """Remember every compile from now on, so that a later one can be explained."""
+    _recorder.join(_EXTENSION)
 
 
 def disarm() -> None:
-    _users.discard("extension")
-    _update()
+    """Remove the listener, and forget what it saw."""
+    _recorder.leave(_EXTENSION)
+    if callers := sys.modules.get("jaxmagic._src.measure.compiles.callers"):
+        callers.history.clear()
 
 
 @contextmanager
 def recording(*, remember: bool = True) -> Iterator[Log]:
+    """A log of this thread's compiles, complete when the block ends. Recordings nest.
+
+    With `remember=False` the compiles are our own doing: they stay out of the functions' history,
+    and out of the recordings around this one.
+    """
     log = Log(remember=remember)
     try:
-        _users.add(log)
-        _thread.logs.append(log)
-        _update()
+        _recorder.join(log)
+        _recorder.spans.begin(log)
         yield log
     finally:
-        _thread.logs = [other for other in _thread.logs if other is not log]
-        _users.discard(log)
-        _update()
+        _recorder.spans.end(log)
+        _recorder.leave(log)

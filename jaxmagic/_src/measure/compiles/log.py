@@ -1,61 +1,180 @@
-"""What one thread compiled while a recording was open."""
+"""What one thread compiled while a recording was open. This module imports no JAX."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from jaxmagic._src.jax_compat.monitoring import CompilePhase
+from jaxmagic._src.measure import sources
+from jaxmagic._src.model import units
 from jaxmagic._src.model.compiles import Compile
-from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.record import Finding, Location
 
-MAX_SPANS = 100_000
+if TYPE_CHECKING:
+    from jaxmagic._src.measure.compiles.causes import Verdict
+    from jaxmagic._src.measure.compiles.history import Sighting
+
+MOST_ENTRIES = 2_000
+MOST_SPANS = 100_000
+MOST_OPS = 10_000
+
+Site = tuple[str, int, str]
+Times = Counter[CompilePhase]
 
 
-def no_time() -> dict[CompilePhase, int]:
-    return dict.fromkeys(get_args(CompilePhase), 0)
+@dataclass(eq=False, slots=True)
+class Entry:
+    """One function's way from trace to executable, as far as it went."""
+
+    # What JAX calls the function, and what we do.
+    name: str
+    function: str
+    ns: Times = field(default_factory=Counter)
+    compiled: bool = False
+    cache_hit: bool = False
+    site: Site | None = None
+    builtin: bool = False
+    # False for a library's function that the library called, which the user cannot change.
+    in_users_hands: bool = False
+    sighting: "Sighting | None" = None
+    backward: bool = False
+    forward: "Entry | None" = None
+    # The cause, where there is no sighting to work it out from.
+    reason: str = "unknown: the call could not be inspected"
+
+    @property
+    def location(self) -> Location | None:
+        return sources.locate(*self.site) if self.site else None
+
+    @property
+    def trace_unreported(self) -> bool:
+        """Newer JAX announces no trace that starts under a transformation."""
+        transformed = self.backward or (self.sighting and self.sighting.version.signature.roles)
+        return bool(transformed) and "trace" not in self.ns
 
 
 @dataclass(slots=True)
-class Entry:
-    function: str
-    ns: dict[CompilePhase, int] = field(default_factory=no_time)
-    cache_hit: bool = False
+class Fold:
+    """Entries that share one row."""
+
+    count: int = 0
+    cache_hits: int = 0
+    ns: Times = field(default_factory=Counter)
+
+    def add(self, entry: Entry) -> None:
+        self.count += entry.compiled
+        self.cache_hits += entry.cache_hit
+        self.ns.update(entry.ns)
+
+    def row(self, function: str, cause: str, *, builtin: bool) -> Compile:
+        if 0 < self.cache_hits < self.count:
+            cause += f" ({self.cache_hits:,} from the persistent cache)"
+        return Compile(
+            function=function,
+            cause=cause,
+            cache_hit=0 < self.cache_hits == self.count,
+            trace_ns=self.ns["trace"],
+            lower_ns=self.ns["lower"],
+            compile_ns=self.ns["compile"],
+            count=self.count,
+            builtin=builtin,
+        )
 
 
 class Log:
+    """Times and `count` are always complete; beyond a limit, the rest of the rows fold into one."""
+
     def __init__(self, *, remember: bool) -> None:
         self.remember = remember
+        # Backend compiles so far.
         self.count = 0
+        # Notes on failures of our own.
+        self.notes: list[Finding] = []
         self._entries: list[Entry] = []
+        self._builtin = Fold()
+        self._overflow = Fold()
+        self._ops: dict[tuple[Site, str], Fold] = {}
         self._spans: list[tuple[CompilePhase, int, int]] = []
-        self._phase_ns = no_time()
+        self._phase_ns: Times = Counter()
 
     def add_span(self, phase: CompilePhase, start_ns: int, end_ns: int) -> None:
         self._phase_ns[phase] += end_ns - start_ns
-        if len(self._spans) < MAX_SPANS:
+        if len(self._spans) < MOST_SPANS:
             self._spans.append((phase, start_ns, end_ns))
 
     def add(self, entry: Entry) -> None:
-        self.count += 1
-        self._entries.append(entry)
+        self.count += entry.compiled
+        if entry.builtin:
+            self._builtin.add(entry)
+            if entry.site and not entry.backward and len(self._ops) < MOST_OPS:
+                self._ops.setdefault((entry.site, entry.name), Fold()).add(entry)
+        elif len(self._entries) < MOST_ENTRIES:
+            self._entries.append(entry)
+        else:
+            self._overflow.add(entry)
 
     def spans(self) -> list[tuple[CompilePhase, int, int]]:
+        """Spans that do not overlap, in order, on the clock of `time.perf_counter_ns`."""
         return list(self._spans)
 
     def phase_ns(self) -> dict[CompilePhase, int]:
-        return dict(self._phase_ns)
+        return {phase: self._phase_ns[phase] for phase in get_args(CompilePhase)}
+
+    def unknown(self) -> dict[str, str]:
+        """The reasons for the figures that `compiles` leaves as None."""
+        if not any(entry.trace_unreported for entry in self._entries):
+            return {}
+        return {"compiles.trace_ns": "JAX does not announce tracing under grad or vmap outside jit"}
 
     def compiles(self) -> tuple[Compile, ...]:
-        return tuple(
-            Compile(
-                function=e.function,
-                cause="unknown",
-                cache_hit=e.cache_hit,
-                trace_ns=e.ns["trace"],
-                lower_ns=e.ns["lower"],
-                compile_ns=e.ns["compile"],
-            )
-            for e in self._entries
-        )
+        """The rows, whose times sum to `phase_ns`. One that was never compiled has a count of 0."""
+        verdicts = self._verdicts()
+        rows = [_row(entry, _cause(entry, verdicts)) for entry in self._entries]
+        if self._overflow.ns:
+            function = units.plural(self._overflow.count, "more compile")
+            rows.append(self._overflow.row(function, "too many to list", builtin=False))
+        if self._builtin.ns:
+            cause = "each op outside jit compiles once for each shape and dtype"
+            rows.append(self._builtin.row("JAX's own ops", cause, builtin=True))
+        return tuple(rows)
 
     def findings(self) -> tuple[Finding, ...]:
-        return ()
+        found: list[Finding] = []
+        if self.count and self.remember:
+            with optional("why functions compiled again", self.notes):
+                from jaxmagic._src.measure.compiles import findings
+
+                found += findings.recompiles(self._entries, self._verdicts())
+                found += findings.repeated_ops(self._ops)
+        return (*found, *dict.fromkeys(self.notes))
+
+    def _verdicts(self) -> "dict[Entry, Verdict]":
+        if self._entries:
+            with optional("why functions compiled", self.notes):
+                from jaxmagic._src.measure.compiles import causes
+
+                return causes.judge(self._entries)
+        return {}
+
+
+def _cause(entry: Entry, verdicts: "dict[Entry, Verdict]") -> str:
+    if not entry.compiled:
+        return f"{'lowered' if 'lower' in entry.ns else 'traced'}, and not compiled"
+    if entry.backward:
+        verdict = entry.forward and verdicts.get(entry.forward)
+        return f"backward pass; {verdict.text}" if verdict else "backward pass"
+    return verdicts[entry].text if entry in verdicts else entry.reason
+
+
+def _row(entry: Entry, cause: str) -> Compile:
+    return Compile(
+        function=entry.function,
+        cause=cause,
+        cache_hit=entry.cache_hit,
+        location=entry.location,
+        trace_ns=None if entry.trace_unreported else entry.ns["trace"],
+        lower_ns=entry.ns["lower"],
+        compile_ns=entry.ns["compile"],
+        count=int(entry.compiled),
+    )

@@ -1,0 +1,64 @@
+"""What JAX's caches are keyed on, besides the arguments' types."""
+
+from typing import Any
+
+import jax
+
+from jaxmagic._src.jax_compat.private import Private
+
+_CONTEXT = Private(
+    "jax._src.config:trace_context",
+    lost="a compile caused by one of JAX's rarer settings has no known cause",
+)
+_LOWERED = Private(
+    "jax._src.interpreters.pxla:_cached_lowering_to_hlo.cache_keys",
+    lost="a function that compiled before jaxmagic was loaded seems to compile for the first time",
+)
+
+OTHER_SETTINGS = "another of JAX's settings"
+_SETTINGS = (
+    "jax_enable_x64",
+    "jax_default_matmul_precision",
+    "jax_default_device",
+    "jax_numpy_dtype_promotion",
+    "jax_numpy_rank_promotion",
+    "jax_threefry_partitionable",
+    "jax_default_prng_impl",
+    "jax_debug_key_reuse",
+    "jax_softmax_custom_jvp",
+    "jax_xla_profile_version",
+)
+_ROLES = {"BatchTracer": "vmap", "LinearizeTracer": "grad", "JVPTracer": "jvp"}
+
+
+def settings() -> dict[str, str]:
+    """The settings in force on this thread that a compiled program is good for."""
+    found = {name: repr(getattr(jax.config, name, None)) for name in _SETTINGS}
+    mesh = jax.sharding.get_abstract_mesh()
+    found["the mesh"] = "none" if mesh.empty else str(dict(mesh.shape))
+    if context := _CONTEXT.get():
+        found[OTHER_SETTINGS] = str(hash(context()))
+    return found
+
+
+def compiled_sources() -> list[str]:
+    """The `name at file:line` of each function whose lowering JAX still has.
+
+    A jit makes this string once, so its identity tells a function from one that was defined again.
+    """
+    keys = _LOWERED.get()
+    try:
+        jaxprs = [key[0]() for key in keys()] if keys else []
+        return [j.jaxpr.debug_info.func_src_info for j in jaxprs if j is not None]
+    except (TypeError, AttributeError, IndexError):
+        _LOWERED.miss()
+        return []
+
+
+def beneath_transformations(value: Any) -> tuple[Any, tuple[str, ...]]:
+    """The value that `vmap`, `grad` and `jvp` stand in for, and which of them do, outermost first."""
+    roles: tuple[str, ...] = ()
+    while isinstance(value, jax.core.Tracer) and (role := _ROLES.get(type(value).__name__)):
+        roles = (role, *roles)
+        value = value.val if role == "vmap" else value.primal  # type: ignore[attr-defined]
+    return value, roles

@@ -1,0 +1,195 @@
+"""The `recompile` findings: one for each function and cause."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxmagic._src.jax_compat.cache_keys import OTHER_SETTINGS
+from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.compiles import causes
+from jaxmagic._src.measure.compiles.causes import Verdict
+from jaxmagic._src.measure.compiles.changes import Change
+from jaxmagic._src.measure.compiles.fixes import Repeats, fix
+from jaxmagic._src.measure.compiles.history import Function
+from jaxmagic._src.measure.compiles.log import Entry, Fold, Site
+from jaxmagic._src.measure.compiles.signature import Array
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding, Location
+
+_PATHS_SHOWN = 2
+_VALUES_SHOWN = 8
+# A model's set-up has a few shapes for each line; more than this is data of varying shape.
+_MANY_OP_COMPILES = 10
+
+
+def recompiles(entries: Sequence[Entry], verdicts: Mapping[Entry, Verdict]) -> Iterator[Finding]:
+    cost_ns: Counter[Entry] = Counter()
+    for entry in entries:
+        cost_ns[entry.forward or entry] += entry.ns.total()
+    groups: dict[tuple[Function, str], list[Entry]] = {}
+    for entry, verdict in verdicts.items():
+        if entry.sighting and (verdict.baseline or verdict.text == causes.UNSEEN):
+            cause = verdict.changes[0].cause if verdict.changes else verdict.text
+            groups.setdefault((entry.sighting.function, cause), []).append(entry)
+    for (function, _), members in groups.items():
+        repeats = Repeats(function, members, [verdicts[entry] for entry in members])
+        cost = sum(cost_ns[entry] for entry in members)
+        yield _changed(repeats, cost) if repeats.verdicts[0].changes else _unchanged(repeats, cost)
+
+
+def repeated_ops(ops: Mapping[tuple[Site, str], Fold]) -> Iterator[Finding]:
+    for (site, name), fold in ops.items():
+        location = sources.locate(*site)
+        if fold.count >= _MANY_OP_COMPILES and location:
+            yield Finding(
+                code="recompile",
+                severity="note",
+                message=f"JAX's own `{name}` compiled {_times(fold.count)} on this line, in "
+                f"{units.duration(fold.ns.total())}: outside jit, an op compiles for each new "
+                "shape.",
+                fix="If the shape varies with the data, do this step in NumPy.",
+                locations=(location,),
+                cost_ns=fold.ns.total(),
+            )
+
+
+def _times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
+
+
+def _headline(repeats: Repeats, cost_ns: int) -> str:
+    count, total = len(repeats.entries), repeats.sightings[-1].ordinal
+    often = _times(total)
+    if total != count + 1:
+        often = f"{_times(count)} more ({_times(total)} in all)"
+    under = " of ".join(repeats.sightings[0].version.signature.roles)
+    name = f"`{repeats.function.name}`{f' under {under}' if under else ''}"
+    return f"{name} compiled {often}, losing {units.duration(cost_ns)}"
+
+
+def _changed(repeats: Repeats, cost_ns: int) -> Finding:
+    by_path: dict[str, list[Change]] = {}
+    for change in repeats.changes:
+        known = by_path.setdefault(change.path, [])
+        if not known or known[0].cause == change.cause:
+            known.append(change)
+    shown = list(by_path.values())[:_PATHS_SHOWN]
+    stories = [_story(changes, repeats) for changes in shown]
+    if len(by_path) > len(shown):
+        stories.append(f"{units.plural(len(by_path) - len(shown), 'other value')} changed too")
+    by_cause = {changes[0].cause: changes for changes in reversed(shown)}
+    fixes = [fix(changes, repeats) for changes in reversed(by_cause.values())]
+    return Finding(
+        code="recompile",
+        severity="warning" if repeats.entries[0].in_users_hands else "note",
+        message=f"{_headline(repeats, cost_ns)}: {'; '.join(stories)}.",
+        fix=" ".join(dict.fromkeys(fixes)),
+        locations=_locations(repeats),
+        cost_ns=cost_ns,
+    )
+
+
+def _unchanged(repeats: Repeats, cost_ns: int) -> Finding:
+    name, remedy = repeats.function.name, None
+    rebuilt = repeats.function.style == "loop"
+    if repeats.verdicts[0].text == causes.UNSEEN:
+        message = (
+            f"`{name}` compiled again, in {units.duration(cost_ns)}. The cause is unknown: it "
+            "first compiled before jaxmagic was loaded."
+        )
+        rebuilt = False
+    elif rebuilt:
+        message = f"{_headline(repeats, cost_ns)}: outside jit, JAX builds it anew on each call."
+        remedy = "Put `jax.jit` on the function that holds this call."
+    else:
+        message = (
+            f"{_headline(repeats, cost_ns)}, with the same arguments: JAX no longer had the "
+            "program, as happens after `jax.clear_caches()`."
+        )
+    return Finding(
+        code="recompile",
+        severity="warning" if rebuilt and repeats.entries[0].in_users_hands else "note",
+        message=message,
+        fix=remedy,
+        locations=_locations(repeats),
+        cost_ns=cost_ns,
+    )
+
+
+def _story(changes: Sequence[Change], repeats: Repeats) -> str:
+    first = changes[0]
+    if first.path == causes.ITSELF:
+        same = all(len(verdict.changes) == 1 for verdict in repeats.verdicts)
+        return f"it is a new function object on each call{', with the same argument types' * same}"
+    if first.path == OTHER_SETTINGS:
+        return f"{OTHER_SETTINGS} changed"
+    subject = _subject(first)
+    if causes.is_new_object(first):
+        noun = "function object" if getattr(first.new, "code", None) else "object"
+        return f"{subject} is a new {noun} (`{first.new}`), and JAX compares it by identity"
+    values = [first.old, *(change.new for change in changes)]
+    texts = list(dict.fromkeys(map(first.text, values)))
+    if len(texts) <= 2:
+        return f"{subject} went from {first.text(first.old)} to {first.text(first.new)}"
+    if first.cause == "shape" and (axis := _only_axis(values)) is not None:
+        sizes = list(dict.fromkeys(str(v.shape[axis]) for v in values if isinstance(v, Array)))
+        return (
+            f"axis {axis} of {subject} took {len(sizes):,} sizes ({_listed(sizes)}), from "
+            f"{texts[0]} to {texts[-1]}"
+        )
+    noun = "shapes" if first.cause == "shape" else "values"
+    return f"{subject} took {len(texts):,} {noun} ({_listed(texts)})"
+
+
+def _subject(change: Change) -> str:
+    path = change.path if " " in change.path.partition("[")[0] else f"`{change.path}`"
+    if change.cause in ("static value", "new function") and not change.declared:
+        flavour = getattr(change.new, "flavour", None)
+        kind = f"a Python {flavour}" if flavour in ("int", "float") else "no array"
+        return f"{path}, which is {kind} and so static,"
+    prefixes = {
+        "static value": "the static argument ",
+        "new function": "the static argument ",
+        "static field": "the static field " * path.startswith("`"),
+        "sharding": "the sharding of ",
+        "shape": "",
+        "dtype": "the dtype of ",
+        "tree structure": "the tree structure changed, as ",
+    }
+    return prefixes.get(change.cause, "") + path
+
+
+def _only_axis(values: Sequence[Any]) -> int | None:
+    shapes = [value.shape for value in values]
+    if len(set(map(len, shapes))) > 1:
+        return None
+    axes = [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1]
+    return axes[0] if len(axes) == 1 else None
+
+
+def _listed(texts: Sequence[str]) -> str:
+    if len(texts) > _VALUES_SHOWN:
+        texts = [*texts[: _VALUES_SHOWN - 1], "...", texts[-1]]
+    return ", ".join(texts)
+
+
+def _locations(repeats: Repeats) -> tuple[Location, ...]:
+    """The line to change comes first."""
+    code, first = repeats.function.definition, next(iter(repeats.changes), None)
+    defined = code and sources.locate(code.co_filename, code.co_firstlineno, code.co_qualname)
+    called = repeats.entries[0].location
+    order = [_made_at(first.origin) if first else None, called, defined]
+    if first and code:
+        local = first.path == causes.ITSELF and "<" in code.co_qualname
+        if local or (first.declared and first.cause == "static value"):
+            order.insert(0, defined)
+    lines: dict[str, Location] = {}
+    for location in filter(None, order):
+        lines.setdefault(str(location), location)
+    return tuple(lines.values())
+
+
+def _made_at(origin: Any) -> Location | None:
+    frames = origin.frames if origin else ()
+    places = (sources.locate(f.file_name, f.line_num, f.function_name) for f in frames)
+    return next(filter(None, places), None)
