@@ -1,20 +1,120 @@
 """Watches the programs that a statement runs, and says afterwards what is worth changing."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jaxmagic._src.advice import rules
+from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.advice.source import Sources
+from jaxmagic._src.jax_compat.dispatch import ProgramCall
+from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.summaries.changes import changes
+from jaxmagic._src.measure.summaries.program import Summariser
+from jaxmagic._src.measure.summaries.sighting import Sighting, sight
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.profile import Profile
 from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.summary import Change, ProgramSummary
+
+# A function that compiles on every call would otherwise be studied on every call.
+_MOST_PER_FUNCTION = 8
+
+
+class _Sightings:
+    def __init__(self) -> None:
+        self.found: list[Sighting] = []
+        self._counts: Counter[object] = Counter()
+        self._seen: set[object] = set()
+
+    def add(self, call: ProgramCall) -> None:
+        jaxpr = call.jaxpr.jaxpr
+        signature = id(jaxpr.eqns), call.donated, tuple(map(type, call.args))
+        function = jaxpr.debug_info.func_src_info, call.name
+        if signature not in self._seen and self._counts[function] < _MOST_PER_FUNCTION:
+            self._seen.add(signature)
+            self._counts[function] += 1
+            self.found.append(sight(call))
 
 
 class ProgramWatch:
-    def see(self, call: Any) -> None:
-        """Note a program's first run. Call it inside the interception, on the user's stack."""
+    """Call `see` inside the interception, and `findings` once, after the measured span."""
+
+    def __init__(self) -> None:
+        self._cached, self._retraced = _Sightings(), _Sightings()
+        self._notes: list[Finding] = []
+
+    def see(self, call: ProgramCall) -> None:
+        """Note a program after its launch, or in place of it. The user's stack must be current."""
+        with optional("what a program was given", self._notes):
+            self._cached.add(call)
+
+    def see_retraced(self, call: ProgramCall) -> None:
+        """Note a program of the same statement that was traced afresh, to find stale globals."""
+        with optional("what a program was given", self._notes):
+            self._retraced.add(call)
 
     def findings(
-        self, profile: Profile | None = None, *, warm_ns: int | None = None
+        self,
+        profile: Profile | None = None,
+        *,
+        warm_ns: int | None = None,
+        compiles: Sequence[Compile] = (),
+        results_differ: bool | None = None,
     ) -> tuple[Finding, ...]:
-        return ()
+        """What is worth changing. The watch forgets its programs.
+
+        Args:
+            warm_ns: the time of one warm run of the statement, where there is no profile.
+            compiles: the statement's compiles, where there is no profile.
+            results_differ: whether the statement gave other results without jit.
+        """
+        cached, retraced, found = self._cached.found, self._retraced.found, self._notes
+        self._cached, self._retraced, self._notes = _Sightings(), _Sightings(), []
+        files = _cells()
+        timed = profile is not None or warm_ns is not None
+        programs: list[ProgramSummary] = []
+        for sighting in cached:
+            with optional(f"what to change in `{sighting.name}`", found):
+                programs.append(Summariser(sighting, files).summary(timed=timed))
+        code = Sources(sources.texts(files))
+        changed: list[Change] = []
+        with optional("whether a global has changed", found):
+            changed += _changes(cached, retraced, code)
+        evidence = Evidence(
+            programs=tuple(programs),
+            code=code,
+            profile=profile,
+            warm_ns=warm_ns,
+            compiles=profile.compiles if profile else tuple(compiles),
+            changes=tuple(changed),
+            results_differ=results_differ,
+        )
+        return (*rules.findings(evidence), *found)
 
 
-def stale_globals(call: Any) -> tuple[Finding, ...]:
-    return ()
+def _cells() -> dict[str, None]:
+    """The files of the notebook's cells, oldest first."""
+    shell = sources.current_shell()
+    return dict.fromkeys(getattr(shell.compile, "_filename_map", ()) if shell else ())
+
+
+def _identity(sighting: Sighting) -> tuple[Any, ...]:
+    shapes = tuple(str(variable.aval) for variable in sighting.body.invars)
+    return sighting.name, sighting.debug_info.func_src_info, sighting.callers, shapes
+
+
+def _changes(cached: list[Sighting], retraced: list[Sighting], code: Sources) -> Iterator[Change]:
+    """Only programs that pair up one to one: two static values would look like a change."""
+    old: dict[object, list[Sighting]] = {}
+    new: dict[object, list[Sighting]] = {}
+    for groups, sightings in ((old, cached if retraced else []), (new, retraced)):
+        for sighting in sightings:
+            if not sighting.builtin:
+                groups.setdefault(_identity(sighting), []).append(sighting)
+    for identity, before in old.items():
+        after = new.get(identity, [])
+        if len(before) == len(after) == 1:
+            first, second = (Summariser(s, {}, values=True) for s in (*before, *after))
+            yield from changes(first, second, code)

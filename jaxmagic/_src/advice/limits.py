@@ -1,0 +1,5 @@
+"""The sizes below which a summary leaves things out, because no rule would speak of them."""
+
+CONSTANT_SEEN_BYTES = 4 << 10
+COPY_BYTES = 1 << 20
+MANY_SCALARS = 100

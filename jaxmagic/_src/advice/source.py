@@ -1,0 +1,121 @@
+"""Puts a finding into the user's terms: the loop around a line, the line that made a variable.
+
+Whether there is a finding never depends on this, and each answer is empty without the source.
+"""
+
+import ast
+import warnings
+from collections.abc import Iterator, Mapping
+
+from jaxmagic._src.model.record import Location
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+def _covers(node: ast.AST, line: int) -> bool:
+    return getattr(node, "lineno", 1) <= line <= (getattr(node, "end_lineno", None) or line)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context]) -> list[str]:
+    return [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and type(n.ctx) is context]
+
+
+def _path(node: ast.AST) -> bool:
+    """Whether this is a name, or attributes and constant subscripts of one."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Constant):
+            return False
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def _reads(node: ast.AST) -> Iterator[ast.expr]:
+    """The longest paths that are read, and not called."""
+    if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and _path(node):
+        if isinstance(node.ctx, ast.Load):
+            yield node
+        return
+    for child in ast.iter_child_nodes(node):
+        if isinstance(node, ast.Call) and child is node.func and _path(child):
+            yield from _reads(child.value) if isinstance(child, ast.Attribute) else ()
+        else:
+            yield from _reads(child)
+
+
+class Sources:
+    """The user's files and cells by `Location.file`, the most recent last."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._texts = texts
+        self._trees: dict[str, ast.Module] = {}
+        self._around: dict[Location, list[ast.AST]] = {}
+
+    def _tree(self, file: str) -> ast.Module:
+        if file not in self._trees:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    self._trees[file] = ast.parse(self._texts.get(file, ""))
+            except (SyntaxError, ValueError, RecursionError):
+                self._trees[file] = ast.Module([], [])
+        return self._trees[file]
+
+    def _at(self, file: str, line: int, function: str | None = None) -> Location:
+        return Location(file, line, function, self._texts[file].split("\n")[line - 1].strip())
+
+    def _enclosing(self, location: Location) -> list[ast.AST]:
+        """The nodes that span a line, outer ones first."""
+        if location not in self._around:
+            found: list[ast.AST] = [self._tree(location.file)]
+            for node in found:
+                found += (n for n in ast.iter_child_nodes(node) if _covers(n, location.line))
+            self._around[location] = found
+        return self._around[location]
+
+    def _function(self, location: Location) -> ast.AST:
+        """The `def` around a line, or the module."""
+        around = self._enclosing(location)
+        return next((n for n in reversed(around) if isinstance(n, _FUNCTIONS[:2])), around[0])
+
+    def loops_around(self, location: Location) -> list[Location]:
+        """The loops around a line in its own function, outermost first."""
+        around = self._enclosing(location)
+        inside = around[around.index(self._function(location)) :]
+        if (location.function or "").endswith("<lambda>"):
+            lambdas = [i for i, node in enumerate(inside) if isinstance(node, ast.Lambda)]
+            inside = inside[lambdas[-1] :] if lambdas else inside
+        lines = dict.fromkeys(node.lineno for node in inside if isinstance(node, _LOOPS))
+        return [self._at(location.file, line, location.function) for line in lines]
+
+    def unused_targets(self, location: Location) -> list[str]:
+        """The names that a line assigns and its function never reads."""
+        assignments = (n for n in self._enclosing(location) if isinstance(n, ast.Assign))
+        targets = [n for a in assignments for t in a.targets for n in _names(t, ast.Store)]
+        read = set(_names(self._function(location), ast.Load))
+        return [name for name in targets if name not in read and name != "_"]
+
+    def callees(self, location: Location) -> list[str]:
+        """The plain names that a line calls."""
+        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
+        return [callee.id for callee in calls if isinstance(callee, ast.Name)]
+
+    def outside_reads(self, location: Location, *, whole_function: bool = False) -> list[ast.expr]:
+        """What a line, or its function, reads from globals, closures and `self`."""
+        function = self._function(location)
+        local = set(_names(function, ast.Store)) if isinstance(function, _FUNCTIONS) else set()
+        local |= {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
+        everywhere = whole_function and isinstance(function, _FUNCTIONS)
+        parts = function.body if isinstance(function, _FUNCTIONS[:2]) else [function]
+        reads = (
+            r for part in parts for r in _reads(part) if everywhere or _covers(r, location.line)
+        )
+        return [read for read in reads if _names(read, ast.Load)[0] not in local - {"self"}]
+
+    def assignment(self, name: str) -> Location | None:
+        """The latest line outside any function that assigns to `name`."""
+        for file in reversed([file for file, text in self._texts.items() if name in text]):
+            for statement in reversed(self._tree(file).body):
+                assigns = isinstance(statement, ast.Assign | ast.AnnAssign)
+                if assigns and name in _names(statement, ast.Store):
+                    return self._at(file, statement.lineno)
+        return None

@@ -1,0 +1,112 @@
+"""Where an equation or a call came from, as JAX's tracebacks and own frames tell."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxmagic._src.jax_compat.private import Private
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.model.summary import Role, Wrapper
+
+Locate = Callable[[str, int, str | None], Location | None]
+
+_RAW_FRAMES = Private(
+    "jax._src.lib:_jax.Traceback.raw_frames", lost="findings cannot name lines inside a jit"
+)
+_JAX_FOLDER = str(Path(jax.__file__).parent) + os.sep
+_FUNCTION = re.compile(r"(.*?) at (.*):(\d+)")
+# Before JAX 0.8 an equation's traceback goes on past these, to the callers of the first trace.
+_TRACERS = frozenset({"trace_to_jaxpr_dynamic", "trace_to_jaxpr"})
+_DIFFERENTIATORS = frozenset({"vjp", "_vjp", "linearize"})
+_WRAPPERS: dict[str, Wrapper] = {
+    str(Path("flax", "nnx", "transforms", "compilation.py")): "nnx.jit",
+    str(Path("equinox", "_jit.py")): "eqx.filter_jit",
+}
+
+
+class Origin(NamedTuple):
+    # The user's frames inside the function that was traced, outermost first.
+    frames: tuple[Location, ...]
+    from_cond: bool
+
+
+class Origins:
+    """Reads equations' tracebacks, each distinct one once."""
+
+    def __init__(self, locate: Locate) -> None:
+        self._locate = locate
+        self._raw_frames = _RAW_FRAMES.get()
+        self._numbers: dict[Any, int] = {None: 0}
+        self._locations: dict[tuple[int, int], Location | None] = {}
+        self.found = [Origin((), False)]
+
+    def number(self, equation: Any) -> int:
+        """The index in `found`, which equations with equal tracebacks share."""
+        traceback = equation.source_info.traceback if self._raw_frames else None
+        number = self._numbers.setdefault(traceback, len(self.found))
+        if number == len(self.found):
+            self.found.append(self._read(traceback))
+        return number
+
+    def _read(self, traceback: Any) -> Origin:
+        frames: list[Location] = []
+        in_cond = left_jax = False
+        for code, offset in zip(*self._raw_frames(traceback), strict=True):
+            file = code.co_filename
+            if file.startswith(_JAX_FOLDER):
+                if code.co_name in _TRACERS:
+                    break
+                in_cond |= not (frames or left_jax) and file.endswith("conditionals.py")
+            elif location := self._location(code, offset):
+                frames.append(location)
+            elif not frames:
+                in_cond, left_jax = False, True
+        return Origin(tuple(reversed(frames)), in_cond and bool(frames))
+
+    def _location(self, code: CodeType, offset: int) -> Location | None:
+        key = id(code), offset
+        if key not in self._locations:
+            line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
+            self._locations[key] = self._locate(code.co_filename, line or 0, code.co_qualname)
+        return self._locations[key]
+
+
+def role_of(equation: Any) -> Role:
+    for entry in equation.source_info.name_stack.stack:
+        if entry.name in ("jvp", "transpose") and type(entry).__name__ == "Transform":
+            return "forward" if entry.name == "jvp" else "backward"
+    return "plain"
+
+
+def definition_of(debug_info: Any) -> tuple[str, int, str] | None:
+    """The file, first line and name of a traced function."""
+    found = _FUNCTION.fullmatch(debug_info.func_src_info or "")
+    return (found[2], int(found[3]), found[1]) if found else None
+
+
+class Surroundings(NamedTuple):
+    wrapper: Wrapper | None
+    under_grad: bool
+    under_batched_cond: bool
+
+
+def surroundings(frames: list[FrameType]) -> Surroundings:
+    """What the library frames between a program's launch and the user's call of it are doing."""
+    codes = [frame.f_code for frame in frames]
+    own = {code.co_name for code in codes if code.co_filename.startswith(_JAX_FOLDER)}
+    wrappers = (
+        name for c in codes for end, name in _WRAPPERS.items() if c.co_filename.endswith(end)
+    )
+    return Surroundings(
+        next(wrappers, None), bool(own & _DIFFERENTIATORS), "_cond_batching_rule" in own
+    )
+
+
+def embeds_constants() -> bool:
+    """Whether a captured array becomes part of the compiled code, and not a hidden argument."""
+    return not getattr(jax.config, "jax_use_simplified_jaxpr_constants", False)

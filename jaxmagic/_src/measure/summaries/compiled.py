@@ -1,0 +1,106 @@
+"""What the optimised HLO adds to a summary: copies, collectives and folded constants."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from jaxmagic._src.measure import sources
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.model.summary import ArrayType, Collective
+from jaxmagic._src.readers.hlo_text import Computation, HloModule, Instruction, parse_hlo
+
+_GATHERS = ("all-gather", "all-to-all", "collective-permute")
+_GATHER = re.compile(rf" (?:{'|'.join(_GATHERS)})(?:-start)?\(")
+_FOLDED = re.compile(r'\[\d[^\]]*\]\S* constant\([^\n]*?op_name="[^"]*/([\w-]+)"')
+# These hand a value on and do no arithmetic.
+_PASSING = {"bitcast", "copy", "convert", "reshape", "transpose", "get-tuple-element", "parameter"}
+
+
+class Compiled:
+    """A compiled program. Its text is fetched, and then parsed, only if a question needs that."""
+
+    def __init__(self, executable: Any) -> None:
+        self._executable = executable
+
+    @cached_property
+    def _text(self) -> str:
+        return str(self._executable.as_text() or "")
+
+    @cached_property
+    def _module(self) -> HloModule:
+        return parse_hlo(self._text)
+
+    def temp_bytes(self) -> int | None:
+        try:
+            return int(self._executable.memory_analysis().temp_size_in_bytes)
+        except (AttributeError, NotImplementedError):
+            return None
+
+    def folded(self) -> frozenset[str]:
+        """A constant that takes the place of an instruction inherits its `op_name`."""
+        return frozenset(_FOLDED.findall(self._text))
+
+    def copies(self) -> dict[str, str]:
+        """The instruction that copies each parameter whole, by JAX's name of the argument."""
+        if " copy(" not in self._text:
+            return {}
+        entry = self._module.entry
+        found = {}
+        for instruction in entry.instructions.values():
+            source = entry.instructions.get(next(iter(instruction.operands), ""))
+            if source and source.opcode == "parameter" and source.op_name:
+                opcodes = {i.opcode for i in self._module.inside(instruction)} or {
+                    instruction.opcode
+                }
+                if opcodes - {"parameter"} == {"copy"} and _keeps_layout(
+                    self._text, source, instruction
+                ):
+                    found[source.op_name] = instruction.name
+        return found
+
+    def collectives(self) -> tuple[Collective, ...]:
+        if "num_partitions=" not in self._text or not _GATHER.search(self._text):
+            return ()
+        return tuple(
+            self._collective(computation, instruction)
+            for computation, instruction in self._module.instructions()
+            if instruction.opcode.removesuffix("-start") in _GATHERS
+        )
+
+    def _collective(self, computation: Computation, instruction: Instruction) -> Collective:
+        opcode = instruction.opcode.removesuffix("-start")
+        shape = max(instruction.shape.leaves, key=lambda leaf: leaf.nbytes)
+        nbytes = shape.nbytes if opcode != instruction.opcode else instruction.shape.nbytes
+        scopes = (instruction.op_name or "").split("/")
+        manual = any("shard_map" in scope or "pmap(" in scope for scope in scopes)
+        return Collective(
+            name=instruction.name,
+            opcode=opcode,
+            type=ArrayType(shape.dtype, shape.dims, nbytes),
+            primitive="shard_map" if manual else scopes[-1] if len(scopes) > 1 else None,
+            readers=tuple(sorted(self._readers(computation, instruction))),
+            location=_location(instruction),
+        )
+
+    def _readers(self, computation: Computation, instruction: Instruction) -> set[str]:
+        """The opcodes that compute with a value. One that is only returned has none."""
+        carriers, found = {instruction.name}, set()
+        for other in computation.instructions.values():
+            if not carriers.isdisjoint(other.operands):
+                opcodes = {i.opcode for i in self._module.inside(other)} or {other.opcode}
+                if opcodes <= _PASSING | {"tuple"} or other.opcode.endswith("-done"):
+                    carriers.add(other.name)
+                else:
+                    found |= opcodes - _PASSING
+        return found
+
+
+def _keeps_layout(text: str, source: Instruction, copy: Instruction) -> bool:
+    """Whether a copy keeps the layout. One that changes it is a transpose, and has to happen."""
+    pattern = rf"(?:{re.escape(source.name)}|{re.escape(copy.name)}) = (\S+) "
+    return len(set(re.findall("%" + pattern, text[text.rfind("\nENTRY ") :]))) == 1
+
+
+def _location(instruction: Instruction) -> Location | None:
+    found = (sources.locate(*frame) for frame in reversed(instruction.stack))
+    return next(filter(None, found), None)

@@ -1,0 +1,142 @@
+"""Makes the summary of one program, after the run that was measured."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import jax
+
+from jaxmagic._src.advice import limits
+from jaxmagic._src.advice.wording import root
+from jaxmagic._src.jax_compat import origins
+from jaxmagic._src.jax_compat.graphs import open_jaxpr, type_of
+from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.summaries import variables
+from jaxmagic._src.measure.summaries.compiled import Compiled
+from jaxmagic._src.measure.summaries.sighting import Sighting, captured
+from jaxmagic._src.measure.summaries.transfers import transfer_ns
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.model.summary import (
+    ArrayType,
+    Constant,
+    HostArgument,
+    ProgramSummary,
+    Replaced,
+)
+
+
+class Summariser:
+    """`files` grows by the names of the user's files that the program comes from."""
+
+    def __init__(self, sighting: Sighting, files: dict[str, None], *, values: bool = False) -> None:
+        self.sighting = sighting
+        self._files = files
+        files.update(dict.fromkeys(sighting.files))
+        self.graph, self.constants = open_jaxpr(sighting.body, self._locate, values=values)
+        has_code = sighting.executable is not None and len(self.graph.stacks) > 1
+        self._compiled = Compiled(sighting.executable) if has_code else None
+
+    def _locate(self, file: str, line: int, function: str | None) -> Location | None:
+        location = sources.locate(file, line, function)
+        if location:
+            self._files[file] = None
+        return location
+
+    @cached_property
+    def variables(self) -> dict[str, object]:
+        return variables.visible(self.sighting, self.graph)
+
+    def _names(self, values: list[Any]) -> list[str | None]:
+        return variables.names_for(values, self.variables) if values else []
+
+    def constant_names(self, nodes: list[int]) -> list[str | None]:
+        types = (self.graph.nodes[node].type for node in nodes)
+        arrays = (captured(self.constants[node]) for node in nodes)
+        pairs = zip(arrays, types, strict=True)
+        return self._names([variables.original(*pair, self.variables) for pair in pairs])
+
+    def summary(self, *, timed: bool) -> ProgramSummary:
+        sighting, compiled = self.sighting, self._compiled
+        definition = origins.definition_of(sighting.debug_info)
+        constants = self._constants()
+        embedded = any(constant.embedded for constant in constants)
+        return ProgramSummary(
+            name=sighting.name,
+            builtin=sighting.builtin,
+            definition=self._locate(*definition) if definition else None,
+            callers=sighting.callers,
+            **sighting.surroundings._asdict(),
+            argument_count=len(sighting.body.invars),
+            graph=self.graph,
+            constants=constants,
+            host_arguments=(*self._host_arrays(timed), *self._host_numbers()),
+            replaced=self._replaced(),
+            compiled=compiled is not None,
+            temp_bytes=compiled.temp_bytes() if compiled else None,
+            collectives=compiled.collectives() if compiled and jax.device_count() > 1 else (),
+            folded=compiled.folded() if compiled and embedded else frozenset(),
+        )
+
+    def _constants(self) -> tuple[Constant, ...]:
+        sizes = {node: self.graph.nodes[node].type.nbytes for node in self.constants}
+        nodes = [node for node, nbytes in sizes.items() if nbytes >= limits.CONSTANT_SEEN_BYTES]
+        return tuple(
+            Constant(node=node, variable=name, embedded=origins.embeds_constants())
+            for node, name in zip(nodes, self.constant_names(nodes), strict=True)
+        )
+
+    def _host_arrays(self, timed: bool) -> list[HostArgument]:
+        arguments = [argument for argument in self.sighting.large if argument.on_host]
+        names = self._names([argument.value() for argument in arguments])
+        return [
+            HostArgument(
+                parameter=self.sighting.parameter(argument.index),
+                variable=name,
+                type=argument.type,
+                device_dtype=self.graph.nodes[argument.index].type.dtype,
+                transfer_ns=transfer_ns(argument) if timed else None,
+            )
+            for argument, name in zip(arguments, names, strict=True)
+        ]
+
+    def _host_numbers(self) -> list[HostArgument]:
+        roots = {index: root(self.sighting.parameter(index)) for index in self.sighting.scalars}
+        dtypes = {name: self.graph.nodes[index].type.dtype for index, name in roots.items()}
+        return [
+            HostArgument(
+                parameter=name,
+                variable=None,
+                type=ArrayType(dtypes[name], (), 0),
+                device_dtype=dtypes[name],
+                scalars=count,
+            )
+            for name, count in Counter(roots.values()).items()
+            if count >= limits.MANY_SCALARS
+        ]
+
+    def _replaced(self) -> tuple[Replaced, ...]:
+        sighting = self.sighting
+        if sighting.builtin:
+            return ()
+        free = Counter(type_of(v.aval) for v in sighting.body.outvars)
+        free -= Counter(self.graph.nodes[i].type for i, done in enumerate(sighting.donated) if done)
+        kept = [a for a in sighting.large if not a.on_host and not sighting.donated[a.index]]
+        candidates = [argument for argument in kept if free[argument.type]]
+        if sum(argument.type.nbytes for argument in candidates) < limits.COPY_BYTES:
+            return ()
+        copies = self._compiled.copies() if self._compiled else {}
+        names = self._names([argument.value() for argument in candidates])
+        found = [
+            Replaced(
+                parameter=parameter, type=a.type, kept_as=name, copy=copies.get(parameter or "")
+            )
+            for a, name in zip(candidates, names, strict=True)
+            for parameter in [sighting.parameter(a.index)]
+        ]
+        matched = []
+        # Where several arguments could become one output, the likeliest has it.
+        for argument in sorted(found, key=lambda r: (r.copy is None, r.kept_as is not None)):
+            if free[argument.type]:
+                free[argument.type] -= 1
+                matched.append(argument)
+        return tuple(matched)

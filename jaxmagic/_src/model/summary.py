@@ -1,0 +1,160 @@
+"""What the rules know of a program that ran: plain values, with no array, jaxpr or frame."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from jaxmagic._src.model.record import Location
+
+# The outermost differentiation that an equation is under, if any, and which pass of it.
+Role = Literal["plain", "forward", "backward"]
+Wrapper = Literal["nnx.jit", "eqx.filter_jit"]
+
+
+class ArrayType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    nbytes: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Node(NamedTuple):
+    """An equation, or a value that no equation makes.
+
+    Those values have no `site`, and in place of a primitive they say what they are: "argument",
+    "constant", "carry" (of a loop), "stacked" (a scan's output) or "chosen" (a cond's output).
+    """
+
+    primitive: str
+    # Indexes into the graph's nodes. Only a carry has inputs that come after it.
+    inputs: tuple[int, ...]
+    # That of the first output.
+    type: ArrayType
+    # An index into the graph's stacks.
+    stack: int = 0
+    role: Role = "plain"
+    # The same for all equations that one piece of Python code made from one call stack.
+    site: int | None = None
+    # Arithmetic operations in one call of the program, estimated from the shapes.
+    work: int = 0
+    checkpointed: bool = False
+    # Made by a `cond` or `switch` of the user's, and not by one of its branches.
+    from_cond: bool = False
+    # Its scalar operands and settings. Filled in only where two traces are to be compared.
+    values: tuple[object, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    """A jaxpr with its calls, loops and branches opened, in the order of tracing."""
+
+    nodes: tuple[Node, ...] = ()
+    # The user's frames inside the jitted function, outermost first. The first stack is empty.
+    stacks: tuple[tuple[Location, ...], ...] = ((),)
+    # The nodes that are returned, and those that have a side effect.
+    outputs: tuple[int, ...] = ()
+    effects: tuple[int, ...] = ()
+
+    def line(self, node: Node) -> Location | None:
+        """The user's innermost line."""
+        stack = self.stacks[node.stack]
+        return stack[-1] if stack else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Constant:
+    """An array that a function uses and is not given."""
+
+    node: int
+    variable: str | None = None
+    # Whether it is part of the compiled code. Newer JAX passes it as a hidden argument.
+    embedded: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostArgument:
+    """An argument that is a NumPy array, or a container of `scalars` Python numbers."""
+
+    parameter: str | None
+    variable: str | None
+    type: ArrayType
+    device_dtype: str
+    scalars: int = 0
+    # What it took to put the same value on the device once more, after the measured run.
+    transfer_ns: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replaced:
+    """An argument that was not donated, though an output has its type."""
+
+    parameter: str | None
+    type: ArrayType
+    # The variable that still holds the old array after the run.
+    kept_as: str | None = None
+    # The HLO instruction that copies it.
+    copy: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Collective:
+    """An HLO instruction that moves data between devices. `type` is what each device receives."""
+
+    name: str
+    opcode: str
+    type: ArrayType
+    # The JAX primitive that the partitioner added it for, and the opcodes that read it.
+    primitive: str | None
+    readers: tuple[str, ...]
+    location: Location | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgramSummary:
+    name: str
+    # Whether the function is JAX's own: an eager op, or a scan outside jit.
+    builtin: bool = False
+    definition: Location | None = None
+    # The user's frames around the first call, outermost first.
+    callers: tuple[Location, ...] = ()
+    wrapper: Wrapper | None = None
+    # What JAX was doing around that call: `grad` outside the jit, a `cond` under an eager `vmap`.
+    under_grad: bool = False
+    under_batched_cond: bool = False
+    argument_count: int = 0
+    graph: Graph = field(default_factory=Graph)
+    constants: tuple[Constant, ...] = ()
+    host_arguments: tuple[HostArgument, ...] = ()
+    replaced: tuple[Replaced, ...] = ()
+    # The rest comes from the compiled program, where there is one.
+    compiled: bool = False
+    temp_bytes: int | None = None
+    collectives: tuple[Collective, ...] = ()
+    # The primitives whose results the compiler worked out itself.
+    folded: frozenset[str] = frozenset()
+
+    @property
+    def call_site(self) -> Location | None:
+        return self.callers[-1] if self.callers else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """A difference between a cached program and what its function traces to now.
+
+    `before` and `now` are given when a single number changed. They are the values of `variable`
+    if that is known, and `suspects` are the outside names that the code reads if it is not.
+    """
+
+    function: str
+    location: Location | None
+    variable: str | None = None
+    suspects: tuple[str, ...] = ()
+    before: str | None = None
+    now: str | None = None
