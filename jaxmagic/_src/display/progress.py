@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 _PATIENCE_S = 1.0
 _INTERVAL_S = 0.2
+# An output cannot be taken back, but it can hide itself.
+_GONE = (
+    '<span class="jm-gone"></span><style>.jp-OutputArea-child:has(.jm-gone){display:none}</style>'
+)
 
 
 class _Line:
@@ -29,7 +33,7 @@ class _Line:
 
     def clear(self) -> None:
         if self._shown and self._in_notebook:
-            self._publish({"text/plain": "", "text/html": '<span class="jm-gone"></span>'})
+            self._publish({"text/plain": "", "text/html": _GONE})
         elif self._shown:
             self.show("")
 

@@ -1,6 +1,8 @@
 """A report as plain text, for terminals, logs and `str()`."""
 
 import re
+import shutil
+import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -16,6 +18,7 @@ from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding, Record
 
 _WIDTH = 110
+_WIDTHS = range(60, 161)
 _BAR = 8
 _NARROWEST = 24
 _GAP = "  "
@@ -27,39 +30,49 @@ def render(record: Record, presentation: Presentation | None = None) -> str:
     return render_document(document(record, presentation))
 
 
-def render_document(doc: Document) -> str:
+def terminal_width() -> int:
+    """The width to print at: the terminal's, within reason, if there is one."""
+    if not getattr(sys.stdout, "isatty", bool)():
+        return _WIDTH
+    return min(max(shutil.get_terminal_size().columns, _WIDTHS[0]), _WIDTHS[-1])
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("\ufffd", text)
+
+
+def render_document(doc: Document, width: int = _WIDTH) -> str:
     view = doc.view
     facts = [f"{fact.label} {fact.value}".strip() for fact in view.facts]
-    header = _flow([view.headline, *facts, doc.environment], "   ")
+    header = _flow([view.headline, *facts, doc.environment], "   ", width)
     if view.shares:
-        header += _shares(view.shares)
-    findings = [line for finding in doc.findings for line in _finding(finding)]
-    caveats = [line for c in doc.caveats for line in _wrap(c.value, f"{c.label}: ", "  ")]
-    sections = [header, findings, *map(_block, view.blocks), _tabs(view.tabs), caveats]
-    text = "\n".join(line.rstrip() for line in _spaced(sections))
-    return _CONTROL.sub("\ufffd", text)
+        header += _shares(view.shares, width)
+    findings = [line for finding in doc.findings for line in _finding(finding, width)]
+    caveats = [line for c in doc.caveats for line in _wrap(c.value, f"{c.label}: ", "  ", width)]
+    sections = [header, findings, _blocks(view.blocks, width), _tabs(view.tabs, width), caveats]
+    return printable("\n".join(line.rstrip() for line in _spaced(sections)))
 
 
 def _spaced(sections: Iterable[list[str]]) -> list[str]:
     return [line for section in sections if section for line in ("", *section)][1:]
 
 
-def _flow(items: Iterable[str], gap: str) -> list[str]:
+def _flow(items: Iterable[str], gap: str, width: int) -> list[str]:
     lines: list[str] = []
     for item in filter(None, items):
-        if lines and len(lines[-1]) + len(gap) + len(item) <= _WIDTH:
+        if lines and len(lines[-1]) + len(gap) + len(item) <= width:
             lines[-1] += gap + item
         else:
             lines.append(item)
     return lines
 
 
-def _wrap(text: str, first: str, later: str) -> list[str]:
+def _wrap(text: str, first: str, later: str, width: int) -> list[str]:
     """Lines after the first may be code, which must stay as it is."""
     prose, *rest = text.split("\n")
     wrapped = textwrap.wrap(
         prose,
-        _WIDTH,
+        width,
         initial_indent=first,
         subsequent_indent=later,
         break_long_words=False,
@@ -68,64 +81,67 @@ def _wrap(text: str, first: str, later: str) -> list[str]:
     return wrapped + [later + line for line in rest]
 
 
-def _finding(finding: Finding) -> list[str]:
+def _finding(finding: Finding, width: int) -> list[str]:
     mark = "! " if finding.severity == "warning" else "- "
-    lines = _wrap(finding.message, mark, "  ")
+    lines = _wrap(finding.message, mark, "  ", width)
     lines += [f"    {at}  {(at.text or '').strip()}" for at in finding.locations]
-    return lines + (_wrap(finding.fix, "  Fix: ", "  ") if finding.fix else [])
+    return lines + (_wrap(finding.fix, "  Fix: ", "  ", width) if finding.fix else [])
 
 
-def _shares(shares: v.Shares) -> list[str]:
+def _shares(shares: v.Shares, width: int) -> list[str]:
     total = sum(part.value for part in shares.parts)
     parts = [
         f"{p.label} {figure(p.value, shares.unit)} ({units.percent(p.value / total)})"
         for p in shares.parts
         if p.value > 0 and total > 0
     ]
-    return _flow(parts, " | ")
+    return _flow(parts, " | ", width)
 
 
-def _tabs(tabs: Sequence[v.Tab]) -> list[str]:
-    shown = [(tab.title, _spaced(map(_block, tab.blocks))) for tab in tabs if tab.static]
+def _tabs(tabs: Sequence[v.Tab], width: int) -> list[str]:
+    shown = [(tab.title, _blocks(tab.blocks, width)) for tab in tabs if tab.static]
     return _spaced([title, *lines] for title, lines in shown if lines)
 
 
-def _block(block: v.Block) -> list[str]:
-    title = getattr(block, "title", None)
-    return ([title] if title else []) + _body(block)
+def _blocks(blocks: Sequence[v.Block], width: int) -> list[str]:
+    titles = (getattr(block, "title", None) for block in blocks)
+    return _spaced(
+        ([title] if title else []) + _body(block, width)
+        for title, block in zip(titles, blocks, strict=True)
+    )
 
 
-def _body(block: v.Block) -> list[str]:
+def _body(block: v.Block, width: int) -> list[str]:
     match block:
         case v.Table():
-            return _table(rows.head(block, block.brief)) if block.size else [block.empty]
+            return _table(rows.head(block, block.brief), width) if block.size else [block.empty]
         case v.Source() | v.Samples() | v.Series() | v.PairedBars():
             name = [block.file] if isinstance(block, v.Source) else []
-            return name + _table(as_table(block))
+            return name + _table(as_table(block), width)
         case v.Code():
             return block.text.split("\n")
         case v.Note():
-            return _wrap(block.text, "", "")
+            return _wrap(block.text, "", "", width)
         case v.Facts():
-            width = max((_width(fact.label) for fact in block.facts), default=0)
-            return [f"{_pad(fact.label, width)}{_GAP}{fact.value}" for fact in block.facts]
+            widest = max((_width(fact.label) for fact in block.facts), default=0)
+            return [f"{_pad(fact.label, widest)}{_GAP}{fact.value}" for fact in block.facts]
         case v.Shares():
-            return _shares(block)
+            return _shares(block, width)
         case v.Custom():
-            return _spaced(map(_block, block.fallback))
+            return _blocks(block.fallback, width)
         case v.Choice():
             first, *others = block.options
-            return _spaced([_spaced(map(_block, first.blocks)), _tabs(others)])
+            return _spaced([_blocks(first.blocks, width), _tabs(others, width)])
         case _:
             assert_never(block)
 
 
-def _table(table: v.Table) -> list[str]:
+def _table(table: v.Table, room: int) -> list[str]:
     columns = [column for column in rows.filled(table.columns) if not column.detail]
     order = rows.outline(table)
     named = rows.label_column(columns)
     cells = [[c.title, *_cells(c, order, indent=c is named)] for c in columns]
-    widths = _fit([max(map(_width, texts)) for texts in cells], columns)
+    widths = _fit([max(map(_width, texts)) for texts in cells], columns, room)
     padded = [
         [_pad(_clip(text, width), width, right=is_number(c.unit) and not c.bar) for text in texts]
         for c, texts, width in zip(columns, cells, widths, strict=True)
@@ -147,11 +163,11 @@ def _cells(column: v.Column, order: Sequence[tuple[int, int]], *, indent: bool) 
     ]
 
 
-def _fit(widths: list[int], columns: Sequence[v.Column]) -> list[int]:
+def _fit(widths: list[int], columns: Sequence[v.Column], room: int) -> list[int]:
     """Narrow the widest text columns until the table fits, but never a figure."""
     texts = [i for i, column in enumerate(columns) if not is_number(column.unit)]
-    widths = [min(width, _WIDTH) for width in widths]
-    while texts and sum(widths) + len(_GAP) * (len(widths) - 1) > _WIDTH:
+    widths = [min(width, room) for width in widths]
+    while texts and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
         widest = max(texts, key=lambda i: widths[i])
         if widths[widest] <= _NARROWEST:
             break

@@ -4,7 +4,7 @@ Every string is plain text, and every figure is a raw number with a unit: the re
 format. Findings, unknown and estimated fields and the environment come from the record.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
@@ -208,10 +208,13 @@ class Custom:
     The payload holds JSON values, dataclasses and one-dimensional NumPy arrays, which arrive as
     typed arrays. Text and static HTML show `fallback`. A saved notebook holds the payload if it
     fits, otherwise the fallback.
+
+    A payload that is costly or large can be a function. It is called only to draw, with the most
+    items that it may hold, or None for all.
     """
 
     name: str
-    payload: Mapping[str, object]
+    payload: Mapping[str, object] | Callable[[int | None], Mapping[str, object]]
     fallback: "Sequence[Block]" = ()
 
 

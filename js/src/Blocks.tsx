@@ -1,0 +1,129 @@
+// Draws any block, and keeps one that fails from taking the others with it.
+
+import type { ComponentChildren } from "preact";
+import { useContext, useErrorBoundary, useMemo, useState } from "preact/hooks";
+import { ReportContext } from "./context";
+import { CUSTOM_BLOCKS } from "./custom";
+import type * as model from "./model";
+import { Prose } from "./Prose";
+import { PairedBars } from "./plots/PairedBars";
+import { Samples } from "./plots/Samples";
+import { Series } from "./plots/Series";
+import { ShareBar } from "./plots/ShareBar";
+import { Segments } from "./Segments";
+import { Source } from "./table/Source";
+import { Table } from "./table/Table";
+import { VirtualList } from "./VirtualList";
+
+const CODE_ROW_HEIGHT = 18;
+
+export function Blocks({ blocks }: { blocks: model.Block[] }) {
+  return (
+    <>
+      {blocks.map((block, index) => (
+        <Boundary key={index}>
+          <div class="block">
+            {"title" in block && block.title && <h4>{block.title}</h4>}
+            <Block block={block} />
+          </div>
+        </Boundary>
+      ))}
+    </>
+  );
+}
+
+export function Boundary({ children }: { children: ComponentChildren }) {
+  const [error] = useErrorBoundary();
+  if (error) return <p class="failure">This part could not be drawn: {String(error)}</p>;
+  return <>{children}</>;
+}
+
+function Block({ block }: { block: model.Block }) {
+  switch (block.type) {
+    case "Table":
+      return <Table table={block} />;
+    case "Source":
+      return <Source source={block} />;
+    case "Code":
+      return <Code text={block.text} />;
+    case "Note":
+      return (
+        <div class="note">
+          <Prose text={block.text} />
+        </div>
+      );
+    case "Facts":
+      return <Facts facts={block.facts} />;
+    case "Shares":
+      return <ShareBar shares={block} />;
+    case "Samples":
+      return <Samples block={block} />;
+    case "Series":
+      return <Series block={block} />;
+    case "PairedBars":
+      return <PairedBars block={block} />;
+    case "Choice":
+      return <Choice options={block.options} />;
+    case "Custom": {
+      const Component = CUSTOM_BLOCKS.get(block.name)?.Component;
+      if (!Component) return <Blocks blocks={block.fallback} />;
+      return <Component payload={block.payload as never} />;
+    }
+  }
+}
+
+/** Whether a filter box above these blocks would be of use. */
+export function filterable(blocks: model.Block[]): boolean {
+  const fewRows = 8;
+  return blocks.some((block) => {
+    if (block.type === "Choice") return block.options.some((option) => filterable(option.blocks));
+    if (block.type === "Custom") return CUSTOM_BLOCKS.get(block.name)?.filters;
+    return block.type === "Table" && block.columns[0]?.values.length > fewRows;
+  });
+}
+
+export function Facts({ facts }: { facts: model.Fact[] }) {
+  return (
+    <dl class="facts">
+      {facts.map((fact, index) => (
+        <div key={index} title={fact.tip}>
+          <dt>{fact.label}</dt>
+          <dd>{fact.value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+function Choice({ options }: { options: model.Tab[] }) {
+  const [chosen, choose] = useState(0);
+  const titles = options.map((option) => option.title);
+  return (
+    <>
+      <div class="toolbar">
+        <Segments label="Show" options={titles} chosen={chosen} choose={choose} />
+      </div>
+      <Blocks key={chosen} blocks={options[chosen].blocks} />
+    </>
+  );
+}
+
+function Code({ text }: { text: string }) {
+  const lines = useMemo(() => text.split("\n"), [text]);
+  const width = useMemo(() => lines.reduce((most, l) => Math.max(most, l.length), 0), [lines]);
+  if (lines.length <= useContext(ReportContext).rowsInView) return <pre class="code">{text}</pre>;
+  return (
+    <VirtualList
+      class="code"
+      tabIndex={0}
+      count={lines.length}
+      rowHeight={CODE_ROW_HEIGHT}
+      minWidth={`${width}ch`}
+      row={(index) => (
+        <div key={index} class="code-line">
+          {lines[index]}
+        </div>
+      )}
+    />
+  );
+}

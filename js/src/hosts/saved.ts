@@ -1,0 +1,21 @@
+// The copy of a report that a notebook file holds. It is drawn even if the notebook is untrusted.
+
+import { mount } from "../mount";
+import { fromBase64 } from "../wire";
+import { hide, twinClass } from "./twins";
+
+interface Saved {
+  id: unknown;
+  /** Whether the next output is the widget. */
+  twinned: unknown;
+  packed: string;
+}
+
+export async function showSaved(node: HTMLElement, saved: Saved) {
+  const twin = twinClass(saved.id);
+  const next = `.jp-OutputArea-child:has(.${twin}.jm-twinned)+.jp-OutputArea-child`;
+  node.classList.add(twin);
+  node.classList.toggle("jm-twinned", saved.twinned === true);
+  node.append(hide(`${next}:not(:has(.jm-live))`));
+  return mount(node, fromBase64(saved.packed));
+}

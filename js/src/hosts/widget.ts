@@ -1,0 +1,25 @@
+// The live report. It has all its data, so it never waits for the kernel.
+
+import { mount } from "../mount";
+import { hide, twinClass } from "./twins";
+
+interface Model {
+  get(name: "report_id"): string;
+  get(name: "packed"): DataView;
+}
+
+export default {
+  async render({ model, el }: { model: Model; el: HTMLElement }) {
+    const { buffer, byteOffset, byteLength } = model.get("packed");
+    const twin = twinClass(model.get("report_id"));
+    const unmount = await mount(el, new Uint8Array(buffer, byteOffset, byteLength));
+    const style = hide(`.${twin},.jp-OutputArea-child:has(.${twin}):not(:has(.jm-live))`);
+    el.classList.add("jm-live");
+    el.append(style);
+    return () => {
+      el.classList.remove("jm-live");
+      style.remove();
+      unmount();
+    };
+  },
+};

@@ -1,0 +1,49 @@
+import { figure, isNumber } from "../figures";
+import type { Column, Value } from "../model";
+import { colour } from "../palette";
+import { Python } from "../python";
+import { BAR_WIDTH } from "./layout";
+
+interface Props {
+  column: Column;
+  value: Value;
+  /** The value of a full bar. */
+  scale: number;
+  tint?: string | null;
+}
+
+export function CellContent({ column: { unit, bar, title }, value, scale, tint }: Props) {
+  const text = figure(value, unit);
+  if (isNumber(unit)) {
+    const length = typeof value === "number" ? Math.min(1, Math.abs(value) / scale) : 0;
+    return (
+      <>
+        <span class={`figure ${value === 0 ? "zero" : ""}`}>{text}</span>
+        {bar && (
+          <span class="bar" style={{ width: `${BAR_WIDTH}px` }}>
+            {length > 0 && <i style={{ width: `${100 * length}%`, background: colour(tint) }} />}
+          </span>
+        )}
+      </>
+    );
+  }
+  const look = { text: "", category: "", code: "mono", location: "mono muted" }[unit];
+  return (
+    <>
+      {unit === "category" && text && <i class="swatch" style={{ background: colour(value) }} />}
+      <span class={`clip ${look}`} title={String(value ?? "")}>
+        {title === "source" ? <Python text={text} /> : text.replaceAll("\n", " ")}
+      </span>
+    </>
+  );
+}
+
+export function largest(values: Iterable<Value>): number {
+  let most = 0;
+  for (const value of values) if (typeof value === "number") most = Math.max(most, Math.abs(value));
+  return most || 1;
+}
+
+export function alignment({ unit, bar }: Column): string {
+  return isNumber(unit) ? (bar ? "cell number barred" : "cell number") : "cell";
+}

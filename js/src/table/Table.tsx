@@ -1,0 +1,251 @@
+// A table of any length that sorts, filters, groups and folds.
+
+import { useContext, useMemo, useRef } from "preact/hooks";
+import { ReportContext } from "../context";
+import { figure, isNumber, plural } from "../figures";
+import type * as model from "../model";
+import { colour, hasColour } from "../palette";
+import { Segments } from "../Segments";
+import { useSize } from "../size";
+import { VirtualList } from "../VirtualList";
+import { cell, disjoint, type Row, rowCount, type Sort, sum } from "./arrange";
+import { alignment, CellContent, largest } from "./Cell";
+import { fit, labelColumn, measure, type Slot, template } from "./layout";
+import { useCursor, useRows } from "./state";
+import "./table.css";
+
+const INDENT = 14;
+const SCROLLBAR = 12;
+
+export function Table({ table }: { table: model.Table }) {
+  return rowCount(table) ? <FilledTable table={table} /> : <div class="note">{table.empty}</div>;
+}
+
+function FilledTable({ table }: { table: model.Table }) {
+  const ref = useRef<HTMLDivElement>(null);
+  const { width } = useSize(ref);
+  const { roots, rows, matches, filter, sort, sortBy, group, setGroup, fold } = useRows(table);
+  const cursor = useCursor(table, rows, fold);
+  const nested = table.parents !== null || group !== null;
+  const measured = useMemo(
+    () => measure(table.columns, nested ? (group === null ? 3 : 6) * INDENT : 0),
+    [table, nested, group],
+  );
+  const slots = fit(table.columns, measured, width - SCROLLBAR);
+  const scales = useMemo(() => {
+    const free = rowCount(table) - table.pinned || table.pinned;
+    return table.columns.map(({ bar, values }, column) => {
+      if (!bar) return 1;
+      return largest(
+        group === null ? values.slice(0, free) : roots.map((n) => cell(table, n, column)),
+      );
+    });
+  }, [table, group, roots]);
+  const look = { table, slots, scales, nested, fold };
+  return (
+    <div class="table" ref={ref} style={{ "--columns": template(slots) }}>
+      {rowCount(table) > 1 && <Grouping table={table} group={group} setGroup={setGroup} />}
+      <VirtualList
+        role="treegrid"
+        aria-rowcount={rows.length}
+        tabIndex={0}
+        count={rows.length}
+        minWidth={`${slots.reduce((total, slot) => total + slot.least, 0)}px`}
+        reveal={cursor.reveal}
+        onKeyDown={cursor.onKeyDown}
+        header={<Head table={table} slots={slots} sort={sort} sortBy={sortBy} />}
+        row={(index) => (
+          <TableRow
+            key={rows[index].node.key}
+            {...look}
+            row={rows[index]}
+            selected={index === cursor.index}
+            click={cursor.click}
+          />
+        )}
+      />
+      {filter && <Totals table={table} matches={matches} />}
+      {cursor.index >= 0 && <Details table={table} slots={slots} row={rows[cursor.index]} />}
+    </div>
+  );
+}
+
+interface GroupingProps {
+  table: model.Table;
+  group: number | null;
+  setGroup(column: number | null): void;
+}
+
+function Grouping({ table, group, setGroup }: GroupingProps) {
+  const titles = table.columns.map((column) => column.title);
+  const choices = table.group_by.map((title) => titles.indexOf(title)).filter((at) => at >= 0);
+  if (choices.length === 0) return null;
+  return (
+    <div class="toolbar">
+      <span class="muted">Group by</span>
+      <Segments
+        label="Group by"
+        options={["none", ...choices.map((column) => titles[column])]}
+        chosen={group === null ? 0 : choices.indexOf(group) + 1}
+        choose={(index) => setGroup(choices[index - 1] ?? null)}
+      />
+    </div>
+  );
+}
+
+interface HeadProps {
+  table: model.Table;
+  slots: Slot[];
+  sort: Sort | null;
+  sortBy(column: number): void;
+}
+
+function Head({ table, slots, sort, sortBy }: HeadProps) {
+  return (
+    <div class="row head" role="row">
+      {slots.map(({ column: index }) => {
+        const column = table.columns[index];
+        const order =
+          sort?.column !== index ? "none" : sort.descending ? "descending" : "ascending";
+        return (
+          <div
+            key={index}
+            role="columnheader"
+            aria-sort={order}
+            class={alignment(column)}
+            title={column.tip}
+          >
+            <button type="button" class="clip" onClick={() => sortBy(index)}>
+              {column.title}
+            </button>
+          </div>
+        );
+      })}
+    </div>
+  );
+}
+
+interface RowProps {
+  table: model.Table;
+  slots: Slot[];
+  scales: number[];
+  nested: boolean;
+  row: Row;
+  selected: boolean;
+  fold(row: Row): void;
+  click(row: Row): void;
+}
+
+function TableRow({ table, slots, scales, nested, row, selected, fold, click }: RowProps) {
+  const { node } = row;
+  const label = labelColumn(table.columns);
+  const pinned = !node.cells && (node.key as number) >= rowCount(table) - table.pinned;
+  const tint = node.cells
+    ? String(node.key)
+    : pinned
+      ? "other"
+      : table.colours?.[node.key as number];
+  return (
+    // biome-ignore lint/a11y/useKeyWithClickEvents: the list around the rows takes the keys
+    <div
+      class={`row ${node.cells ? "group" : ""} ${pinned ? "pinned" : ""}`}
+      role="row"
+      aria-selected={selected}
+      aria-level={row.depth + 1}
+      aria-expanded={node.children && row.open}
+      onClick={() => click(row)}
+    >
+      {slots.map(({ column }) => (
+        <div key={column} role="gridcell" class={alignment(table.columns[column])}>
+          {column === label && nested && <Twisty row={row} fold={fold} />}
+          {column === label && node.cells ? (
+            <GroupLabel row={row} />
+          ) : (
+            <CellContent
+              column={table.columns[column]}
+              value={cell(table, node, column)}
+              scale={scales[column]}
+              tint={tint}
+            />
+          )}
+        </div>
+      ))}
+    </div>
+  );
+}
+
+function Twisty({ row, fold }: { row: Row; fold(row: Row): void }) {
+  const style = { marginLeft: `${Math.min(row.depth, 12) * INDENT}px` };
+  if (!row.node.children) return <span class="twisty" style={style} />;
+  function onClick(event: MouseEvent) {
+    event.stopPropagation();
+    fold(row);
+  }
+  const label = row.open ? "Fold" : "Unfold";
+  return (
+    <button
+      type="button"
+      class="twisty"
+      style={style}
+      tabIndex={-1}
+      aria-label={label}
+      onClick={onClick}
+    />
+  );
+}
+
+function GroupLabel({ row: { node } }: { row: Row }) {
+  return (
+    <>
+      {hasColour(node.key) && <i class="swatch" style={{ background: colour(node.key) }} />}
+      <span class="clip" title={String(node.key)}>
+        {node.key}
+      </span>
+      <span class="badge">{figure(node.children?.length, "count")}</span>
+    </>
+  );
+}
+
+function Totals({ table, matches }: { table: model.Table; matches: number[] }) {
+  const sums = useMemo(() => {
+    const rows = disjoint(table, matches);
+    return table.columns.flatMap((column) => {
+      const total = column.detail ? null : sum(column, rows);
+      return total === null ? [] : [`${column.title} ${figure(total, column.unit)}`];
+    });
+  }, [table, matches]);
+  const count = `${figure(matches.length, "count")} of ${plural(rowCount(table), "row")}`;
+  return (
+    <div class="note" role="status">
+      {[count, ...sums].join(" · ")}
+    </div>
+  );
+}
+
+/** What the selected row's cells had no room for. */
+function Details({ table, slots, row: { node } }: { table: model.Table; slots: Slot[]; row: Row }) {
+  const { selected, tabs, openTab } = useContext(ReportContext);
+  const hidden = table.columns.flatMap((column, index) => {
+    const value = cell(table, node, index);
+    const text = isNumber(column.unit) ? figure(value, column.unit) : String(value ?? "");
+    const shown = slots.some((slot) => slot.column === index) && text.length < 32;
+    return text === "" || shown ? [] : [{ column, text }];
+  });
+  const marks = table.links && selected && tabs.some((tab) => tab.title === "Timeline");
+  if (hidden.length === 0 && !marks) return null;
+  return (
+    <div class="details">
+      {hidden.map(({ column, text }) => (
+        <span key={column.title} title={column.tip}>
+          <span class="muted">{column.title}</span>{" "}
+          <span class={column.unit === "code" ? "mono" : ""}>{text}</span>
+        </span>
+      ))}
+      {marks && (
+        <button type="button" class="link" onClick={() => openTab("Timeline")}>
+          Show in timeline
+        </button>
+      )}
+    </div>
+  );
+}
