@@ -1,0 +1,66 @@
+"""`%%jaxprof`."""
+
+from contextlib import nullcontext
+from functools import partial
+
+from traitlets import Bool, Unicode
+
+from jaxmagic._src.api.profile import require
+from jaxmagic._src.api.runs import Run
+from jaxmagic._src.magics.profiling import ProfilingMagic
+
+
+class JaxProf(ProfilingMagic):
+    """Show where the time of a cell or a statement went, by your own lines.
+
+    The code runs once, as a normal cell, and jaxmagic waits for the work that it launched. The
+    report accounts for the wall time, gives op time by source line, forward and backward, lists
+    ops and compiles, draws a timeline, and says what is worth changing.
+
+        %%jaxprof
+        for batch in batches:
+            state, loss = train_step(state, batch)
+
+        %jaxprof --warmup 1 model(x)
+        %jaxprof --load logs/run1
+    """
+
+    name = "jaxprof"
+
+    disable_jit = Bool(help="Run the code under `jax.disable_jit()`.").tag(flag="--disable-jit")
+    load = Unicode(
+        None, allow_none=True, help="Run nothing, and show a trace, log directory or saved report."
+    ).tag(flag="--load", metavar="PATH")
+
+    def run(self) -> object:
+        __tracebackhide__ = True
+        self.presentation()
+        return self._profile() if self.load is None else self._open(self.load)
+
+    def _open(self, path: str) -> None:
+        from jaxmagic._src.api.loading import load
+
+        has_code = self.line.strip()[:1] not in ("", "#") or (self.body or "").strip()
+        if has_code or self.warmup or self.dump or self.disable_jit:
+            raise self.misuse("`--load PATH` runs nothing, so it takes no code and no flag for it")
+        self.show(load(path))
+
+    def _profile(self) -> object:
+        __tracebackhide__ = True
+        statement = self.statement()
+        require("jax")
+        import jax
+
+        from jaxmagic._src.jax_compat import profiler
+        from jaxmagic._src.measure.profile import line_clock, raw_trace, session, stamping
+
+        if self.dump is not None:
+            raw_trace.check(self.dump)
+        with jax.disable_jit() if self.disable_jit else nullcontext():
+            if self.warmup:
+                profiler.check_free()
+            notes = self.warm_up(statement)
+            clock = line_clock.LineClock()
+            code = statement.runner() if self.python else stamping.stamped_runner(statement, clock)
+            options = {"clock": clock, "python": self.python, "dump": self.dump, "notes": notes}
+            return self.run_as_cell(Run(partial(session.profiling, **options)), code)

@@ -1,0 +1,1 @@
+"""The live JAX profile: the trace, and what the calling thread did meanwhile."""

@@ -1,0 +1,77 @@
+"""What the thread that ran the user's code did, read from the trace and on the trace's clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter_ns
+
+import numpy as np
+from jax.profiler import TraceAnnotation
+
+from jaxmagic._src.measure.profile import host_log
+from jaxmagic._src.measure.profile.spans import Spans, joined
+from jaxmagic._src.readers.xspace import Trace
+
+_CLOCK = "jaxmagic:clock"
+_TRANSFERS = ("DevicePut", "BatchedDevicePut", "BatchedCopyToDevice", "shard_args")
+# XLA writes this instant twice for each wait on a CPU: as it begins, and as it ends.
+_AWAIT = "CommonPjRtBuffer::Await"
+
+
+def mark_clock() -> list[int]:
+    """Write events that tie `perf_counter_ns` to the trace. Several, as one may be held up."""
+    readings = []
+    for _ in range(5):
+        with TraceAnnotation(_CLOCK):
+            readings.append(perf_counter_ns())
+    return readings
+
+
+@dataclass(frozen=True)
+class CallingThread:
+    index: int
+    name: str
+    # Added to a reading of `perf_counter_ns`, this gives the trace's time.
+    offset_ns: int
+    # The k-th of these belongs to the k-th record of the host log.
+    launches: Spans
+    waits: Spans
+    # Waits that no hook of ours saw, such as NumPy's on Python 3.11.
+    unhooked_waits: Spans
+    final_wait: Spans
+    own_work: Spans
+    calls: Spans
+    transfers: Spans
+
+    @classmethod
+    def read(cls, trace: Trace, clock_readings: list[int]) -> "CallingThread":
+        marks = trace.host.where(_CLOCK.__eq__)
+        order = np.argsort(marks.start_ns)
+        best = int(np.argmin(marks.duration_ns[order]))
+        mark, thread = order[best], int(marks.thread[0])
+        middle_ns = int(marks.start_ns[mark] + marks.duration_ns[mark] // 2)
+
+        def spans(wanted: Callable[[str], bool]) -> Spans:
+            events = trace.host.where(wanted)
+            found = Spans(events.start_ns, events.start_ns + events.duration_ns)
+            found = found.take(events.thread == thread)
+            return found.take(np.argsort(found.start, kind="stable"))
+
+        waits, final_wait = spans(host_log.WAIT.__eq__), spans(host_log.FINAL_WAIT.__eq__)
+        return cls(
+            index=thread,
+            name=trace.host.threads[thread],
+            offset_ns=middle_ns - clock_readings[best],
+            launches=spans(host_log.LAUNCH.__eq__),
+            waits=waits,
+            unhooked_waits=_paired(spans(_AWAIT.__eq__), joined(waits, final_wait).merged()),
+            final_wait=final_wait,
+            own_work=spans(host_log.OWN_WORK.__eq__),
+            calls=spans(lambda name: name.startswith("PjitFunction(")).merged(),
+            transfers=spans(lambda name: name.startswith(_TRANSFERS)).merged(),
+        )
+
+
+def _paired(instants: Spans, known: Spans) -> Spans:
+    rest = instants.take(known.holding(instants.start) < 0)
+    ends = rest.end[1::2]
+    return Spans(rest.start[::2][: len(ends)], ends)

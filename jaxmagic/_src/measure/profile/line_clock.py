@@ -1,0 +1,70 @@
+"""The calling thread's time by source line. Something else tells it when the line changes."""
+
+from time import perf_counter_ns
+from typing import NamedTuple
+
+# Shorter stays on a line only add to its total, so a tight loop needs no memory.
+_LONG_NS = 100_000
+
+
+class Site(NamedTuple):
+    """A line as Python knows it."""
+
+    file: str
+    line: int
+    function: str
+
+
+class Stay(NamedTuple):
+    """A stretch on one line."""
+
+    site: int
+    start_ns: int
+    end_ns: int
+
+
+class LineClock:
+    """Sites are known by their index in `sites`. Index 0 is no line of the user's."""
+
+    def __init__(self) -> None:
+        self.sites: list[Site | None] = [None]
+        self.totals_ns = [0]
+        self.stays: list[Stay] = []
+        self.stamps = 0
+        self.current = 0
+        self._indexes: dict[Site, int] = {}
+        self._since_ns = 0
+
+    def index(self, site: Site) -> int:
+        if site not in self._indexes:
+            self.sites.append(site)
+            self.totals_ns.append(0)
+            self._indexes[site] = len(self.sites) - 1
+        return self._indexes[site]
+
+    def start(self) -> None:
+        self._since_ns = perf_counter_ns()
+
+    def stamp(self, site: int) -> None:
+        """Charge the time since the last stamp to the current line, and move on to `site`."""
+        now = perf_counter_ns()
+        elapsed = now - self._since_ns
+        self.totals_ns[self.current] += elapsed
+        if elapsed > _LONG_NS:
+            self.stays.append(Stay(self.current, self._since_ns, now))
+        self.current = site
+        self._since_ns = now
+        self.stamps += 1
+
+
+def stamp_cost_ns() -> float:
+    """What one stamp costs on this machine: the best of a few short trials."""
+
+    def trial() -> float:
+        clock = LineClock()
+        clock.start()
+        for _ in range(100):
+            clock.stamp(0)
+        return clock.totals_ns[0] / 100
+
+    return min(trial() for _ in range(3))

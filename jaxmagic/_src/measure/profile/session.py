@@ -1,0 +1,89 @@
+"""Runs a block of code under XLA's profiler and our own hooks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from time import perf_counter_ns
+from types import FrameType
+
+from jaxmagic._src.display.progress import progress
+from jaxmagic._src.jax_compat import fence, profiler
+from jaxmagic._src.measure import recorder
+from jaxmagic._src.measure.capture import Capture
+from jaxmagic._src.measure.profile import raw_trace
+from jaxmagic._src.measure.profile.assembly import Observed, assemble
+from jaxmagic._src.measure.profile.calling_thread import mark_clock
+from jaxmagic._src.measure.profile.host_log import HostLog
+from jaxmagic._src.measure.profile.line_clock import LineClock
+from jaxmagic._src.measure.profile.line_tracing import following
+from jaxmagic._src.measure.summary import ProgramWatch
+from jaxmagic._src.model.record import Finding
+
+
+def _finish(seen: Observed) -> None:
+    """Stop the clocks, once the work that the code launched is done."""
+    seen.clock.stamp(0)
+    seen.code_end_ns = perf_counter_ns()
+    try:
+        if not seen.interrupted:
+            fence.prepare()
+            with seen.log.own_wait():
+                fence.wait()
+    except KeyboardInterrupt:
+        seen.interrupted = True
+        raise
+    finally:
+        seen.end_ns = perf_counter_ns()
+
+
+@contextmanager
+def _observing(seen: Observed, frame: FrameType | None) -> Iterator[None]:
+    __tracebackhide__ = True
+    with ExitStack() as stack:
+        seen.xspace = stack.enter_context(profiler.tracing())
+        seen.compiles = stack.enter_context(recorder.recording())
+        seen.clock_readings = mark_clock()
+        stack.enter_context(seen.log.listening())
+        try:
+            with following(seen.clock, frame, deep=seen.deep) as seen.tracing:
+                seen.start_ns = perf_counter_ns()
+                seen.clock.start()
+                yield
+        except KeyboardInterrupt:
+            seen.interrupted = True
+            raise
+        finally:
+            _finish(seen)
+
+
+@contextmanager
+def profiling(
+    *,
+    clock: LineClock | None = None,
+    frame: FrameType | None = None,
+    python: bool = False,
+    dump: str | os.PathLike[str] | None = None,
+    notes: Sequence[Finding] = (),
+) -> Iterator[Capture]:
+    """Profile a block. Its lines are timed if it stamps `clock`, or if it runs in `frame`.
+
+    With `python`, so are the lines of the user's functions. `dump` is a folder for the raw trace.
+    """
+    __tracebackhide__ = True
+    folder = None if dump is None else raw_trace.check(dump)
+    profiler.check_free()
+    profiler.start_accelerator()
+    # Work that an earlier cell launched is no part of this profile.
+    fence.wait()
+    clock, watch, capture = clock or LineClock(), ProgramWatch(), Capture()
+    seen = Observed(clock=clock, watch=watch, log=HostLog(clock, watch), deep=python)
+    try:
+        with _observing(seen, frame):
+            # The user's frame holds their arrays.
+            del frame
+            yield capture
+    finally:
+        if seen.start_ns and seen.end_ns and seen.xspace:
+            kept = [raw_trace.keep(seen.xspace[0], folder)] if folder else []
+            with progress() as say:
+                capture.record = assemble(seen, say).with_findings([*notes, *kept])
