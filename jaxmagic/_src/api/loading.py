@@ -16,12 +16,12 @@ _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
 
 def _read_trace(path: Path) -> Record:
-    from jaxmagic._src.comparison.merging import merge_profiles
+    from jaxmagic._src.api.merging import merged
     from jaxmagic._src.readers import xspace
 
     with progress() as say:
         profiles = xspace.read_path(path, say)
-    return profiles[0] if len(profiles) == 1 else merge_profiles(profiles)
+    return profiles[0] if len(profiles) == 1 else merged(profiles)
 
 
 def read(path: Path) -> Record:

@@ -65,7 +65,7 @@ def check_free() -> None:
 
 
 def start_accelerator() -> None:
-    """A device's tracer exists only once its backend does. On a CPU the user's code may start it."""
+    """A device is traced only if its backend has started. A CPU backend can start later."""
     if any(find_spec(plugin) for plugin in ("jax_plugins", "libtpu")):
         jax.devices()
 

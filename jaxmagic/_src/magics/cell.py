@@ -7,7 +7,7 @@ import ast
 import inspect
 import re
 import sys
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Any
 
 from jaxmagic._src.measure import sources
@@ -69,21 +69,3 @@ def namespace_of(shell: Any, local_names: dict[str, Any] | None) -> dict[str, An
             return shell.user_ns  # type: ignore[no-any-return]
         local_names = shell.user_ns
     return {**shell.user_global_ns, **local_names}
-
-
-def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """The traceback as it would be without the magic. One with no user frame is ours, and stays."""
-    entries = []
-    entry = traceback
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    files = [entry.tb_frame.f_code.co_filename for entry in entries]
-    first = next((i for i, file in enumerate(files) if sources.is_user_file(file)), None)
-    if first is None:
-        return traceback
-    kept = None
-    for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
-        if not file.startswith(sources.OWN_FOLDER):
-            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return kept

@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
 
 from jaxmagic._src.api import runs
-from jaxmagic._src.magics import cell, commands
+from jaxmagic._src.magics import commands
 from jaxmagic._src.magics.magic import Magic
 from jaxmagic._src.measure import recorder, sources
 from jaxmagic._src.model.errors import Error
@@ -51,7 +51,7 @@ def _entry_point(defaults: Magic) -> Callable[..., object]:
         except BaseException as error:
             if isinstance(error, Error) and not _passed_user_code(error):
                 raise UsageError(str(error)) from None
-            error.__traceback__ = cell.without_our_frames(error.__traceback__)
+            error.__traceback__ = sources.without_our_frames(error.__traceback__)
             raise
 
     magic.__name__ = magic.__qualname__ = defaults.name

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 from jaxmagic._src.model.record import Location
@@ -99,3 +99,21 @@ def texts(files: Iterable[str]) -> dict[str, str]:
         for name, lines in by_label.items()
         if lines
     }
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback as it would be without the magic. One with no user frame is ours, and stays."""
+    entries = []
+    entry = traceback
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    files = [entry.tb_frame.f_code.co_filename for entry in entries]
+    first = next((i for i, file in enumerate(files) if is_user_file(file)), None)
+    if first is None:
+        return traceback
+    kept = None
+    for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
+        if not file.startswith(OWN_FOLDER):
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return kept

@@ -94,6 +94,17 @@ class Device:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Host:
+    """One process of a merged profile. Its `phases` sum to its `wall_ns`."""
+
+    name: str
+    wall_ns: int | None = None
+    phases: dict[Phase, int] | None = None
+    device_busy_ns: int | None = None
+    compute_ns: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Module:
     """The optimised HLO of a program that ran, as text."""
 
@@ -129,6 +140,8 @@ class Profile(Record):
     step_times: tuple[Step, ...] = ()
     stacks: tuple[Stack, ...] = ()
     devices: tuple[Device, ...] = ()
+    # Empty unless the profile was merged from several.
+    hosts: tuple[Host, ...] = ()
     modules: tuple[Module, ...] = ()
     # The part of `compute_ns` that a cut-short torch table has in its footer and in no row.
     unlisted_ns: int | None = None

@@ -1,16 +1,16 @@
 """`%%jaxprof`."""
 
-from contextlib import nullcontext
 from functools import partial
 
-from traitlets import Bool, Unicode
+from traitlets import Unicode
 
 from jaxmagic._src.api.profile import require
 from jaxmagic._src.api.runs import Run
+from jaxmagic._src.magics.jit_switch import JitSwitch
 from jaxmagic._src.magics.profiling import ProfilingMagic
 
 
-class JaxProf(ProfilingMagic):
+class JaxProf(JitSwitch, ProfilingMagic):
     """Show where the time of a cell or a statement went, by your own lines.
 
     The code runs once, as a normal cell, and jaxmagic waits for the work that it launched. The
@@ -27,7 +27,6 @@ class JaxProf(ProfilingMagic):
 
     name = "jaxprof"
 
-    disable_jit = Bool(help="Run the code under `jax.disable_jit()`.").tag(flag="--disable-jit")
     load = Unicode(
         None, allow_none=True, help="Run nothing, and show a trace, log directory or saved report."
     ).tag(flag="--load", metavar="PATH")
@@ -49,14 +48,12 @@ class JaxProf(ProfilingMagic):
         __tracebackhide__ = True
         statement = self.statement()
         require("jax")
-        import jax
-
         from jaxmagic._src.jax_compat import profiler
         from jaxmagic._src.measure.profile import line_clock, raw_trace, session, stamping
 
         if self.dump is not None:
             raw_trace.check(self.dump)
-        with jax.disable_jit() if self.disable_jit else nullcontext():
+        with self.jit_mode():
             if self.warmup:
                 profiler.check_free()
             notes = self.warm_up(statement)

@@ -43,6 +43,10 @@ class LineClock:
         return self._indexes[site]
 
     def start(self) -> None:
+        """Time counts from now. The line that was last stamped stays the current one."""
+        self.totals_ns[:] = [0] * len(self.totals_ns)
+        self.stays.clear()
+        self.stamps = 0
         self._since_ns = perf_counter_ns()
 
     def stamp(self, site: int) -> None:

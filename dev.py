@@ -1,0 +1,209 @@
+"""Sets up what each task needs, on a machine that has only Python 3.11 or newer, and runs it.
+
+    python dev.py demo              open demo.ipynb in JupyterLab
+    python dev.py test              all tests: pytest, the demo under nbval, Chromium, JavaScript
+    python dev.py test --quick      the tests that take no time, for daily work
+    python dev.py test --versions   all tests, then those that touch JAX on its oldest and newest
+    python dev.py check             ruff, mypy, import-linter, the JS checks, the bundle's freshness
+    python dev.py bench [NAME ...]  each benchmark's ratio beside its target
+
+Other arguments go on to JupyterLab or pytest.
+"""
+
+import argparse
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+BUILT = (ROOT / "jaxmagic" / "_src" / "display" / "static",)
+BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+OTHER_VERSIONS = "(versions or not slow) and not pure and not browser"
+
+
+def run(*command: str | Path, check: bool = True) -> bool:
+    print("+", *(str(word).replace(f"{ROOT}{os.sep}", "") for word in command), flush=True)
+    status = subprocess.run(command, cwd=ROOT, check=False).returncode
+    if status and check:
+        sys.exit(status)
+    return status == 0
+
+
+def works(*command: str | Path) -> bool:
+    try:
+        return subprocess.run(command, capture_output=True, check=False).returncode == 0
+    except OSError:
+        return False
+
+
+def digest(*paths: Path) -> str:
+    files = (f for path in paths for f in (sorted(path.rglob("*")) if path.is_dir() else [path]))
+    content = b"".join(f.name.encode() + f.read_bytes() for f in files if f.is_file())
+    return hashlib.sha256(content).hexdigest()
+
+
+def requirements(group: str) -> Iterator[str]:
+    import tomllib  # Python 3.11 is checked for first
+
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["dependency-groups"]
+    for entry in groups[group]:
+        yield from [entry] if isinstance(entry, str) else requirements(entry["include-group"])
+
+
+class Venv:
+    def __init__(self, folder: str, base: str = sys.executable) -> None:
+        self.folder = ROOT / folder
+        self.scripts = self.folder / ("Scripts" if os.name == "nt" else "bin")
+        self.python = self.scripts / ("python.exe" if os.name == "nt" else "python")
+        if not works(self.python, "-m", "pip", "--version"):
+            run(base, "-m", "venv", "--clear", self.folder)
+
+    def module(self, *arguments: str | Path, check: bool = True) -> bool:
+        return run(self.python, "-m", *arguments, check=check)
+
+    def install(self, group: str, *, with_pip: bool = False) -> "Venv":
+        """Install jaxmagic and a dependency group of pyproject.toml, unless that is done."""
+        # An editable install copies the Lab extension, so a rebuilt one needs installing again.
+        state, stamp = digest(ROOT / "pyproject.toml", *BUILT), self.folder / f"{group}.installed"
+        if stamp.exists() and stamp.read_text() == state:
+            return self
+        wanted = ["--quiet", "--editable", ".", *requirements(group)]
+        if with_pip or not self._install_with_uv(wanted):
+            self.module("pip", "install", *wanted)
+        stamp.write_text(state)
+        return self
+
+    def _install_with_uv(self, wanted: Sequence[str]) -> bool:
+        """uv is many times quicker, but it does not read pip's settings."""
+        if not works(self.python, "-m", "uv", "--version"):
+            self.module("pip", "install", "--quiet", "uv")
+        options = ["--python", str(self.python), "--reinstall-package", "jaxmagic"]
+        return self.module("uv", "pip", "install", *options, *wanted, check=False)
+
+
+def main_venv(group: str) -> Venv:
+    venv = Venv(".venv").install(group)
+    # Through pip, whose settings are where people name a CPU build of torch.
+    venv.install("torch", with_pip=True)
+    os.environ["PATH"] = f"{venv.scripts}{os.pathsep}{os.environ['PATH']}"
+    return venv
+
+
+def python_of(version: str, venv: Venv) -> str:
+    """An interpreter of this version: one that is here, or else one that uv downloads."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"
+    candidates = [sys.executable, f"python{version}", *pyenv.glob(f"{version}.*/bin/python")]
+    check = f"import sys, ensurepip; assert sys.version.startswith('{version}.')"
+    for candidate in candidates:
+        if works(candidate, "-c", check):
+            return str(candidate)
+    venv.module("uv", "python", "install", version)
+    found = [venv.python, "-m", "uv", "python", "find", "--managed-python", version]
+    return subprocess.check_output(found, text=True).strip()
+
+
+def npm(venv: Venv) -> list[str]:
+    """The npm command for js/, with Node and the packages installed."""
+    recent = "process.exit(+(parseInt(process.versions.node) < 20))"
+    if not (shutil.which("npm") and works("node", "-e", recent)):
+        venv.install("node")
+    command = [shutil.which("npm") or "npm", "--prefix", "js"]
+    state, stamp = digest(ROOT / "js" / "package-lock.json"), ROOT / "js/node_modules/.installed"
+    if not stamp.exists() or stamp.read_text() != state:
+        run(*command, "ci", "--no-audit", "--no-fund")
+        stamp.write_text(state)
+    return command
+
+
+def install_browser(venv: Venv) -> None:
+    if os.environ.get("JAXMAGIC_CHROMIUM") or any(map(shutil.which, BROWSERS)):
+        return
+    if is_root() and shutil.which("apt-get"):
+        os.environ["DEBIAN_FRONTEND"] = "noninteractive"
+        run("apt-get", "update", "-qq", check=False)
+        run("apt-get", "install", "-y", "-qq", "chromium", check=False)
+        if works("chromium", "--version"):
+            return
+    if not venv.module("playwright", "install", "chromium", check=False):
+        sys.exit("No browser: install Chromium, or set JAXMAGIC_CHROMIUM to one.")
+
+
+def is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+def demo(extra: list[str]) -> None:
+    as_root = ["--allow-root"] if is_root() else []
+    main_venv("demo").module("jupyterlab", *as_root, "demo.ipynb", *extra)
+
+
+def test(extra: list[str], *, quick: bool, versions: bool) -> None:
+    venv = main_venv("test")
+    pytest = ["pytest", "-q", "-n", str(min(os.cpu_count() or 1, 4)), "--dist", "loadfile"]
+    if quick:
+        venv.module(*pytest, "-m", "not slow and not browser", *extra)
+        return
+    install_browser(venv)
+    run(*npm(venv), "test")
+    whole = not any(Path(argument.split("::")[0]).exists() for argument in extra)
+    notebook = ["--nbval-lax", "--nbval-current-env", "demo.ipynb", "tests"] if whole else []
+    venv.module(*pytest, *notebook, *extra)
+    for group, python in (("oldest", "3.11"), ("newest", "3.12")) if versions else ():
+        other = Venv(f".venv-{group}", python_of(python, venv)).install(group)
+        other.module(*pytest, "-m", OTHER_VERSIONS, *extra)
+
+
+def check() -> None:
+    venv = main_venv("check")
+    venv.module("ruff", "check", ".")
+    venv.module("ruff", "format", "--check", ".")
+    venv.module("mypy")
+    run(venv.scripts / "lint-imports")
+    command, before = npm(venv), digest(*BUILT)
+    run(*command, "run", "check")
+    run(*command, "run", "build")
+    if digest(*BUILT) != before:
+        sys.exit("The committed bundle was stale. It has been rebuilt: commit it.")
+
+
+def bench(names: list[str]) -> None:
+    venv = main_venv("test")
+    install_browser(venv)
+    files = sorted((ROOT / "benchmarks").glob("*.py"))
+    known = [file.stem for file in files if "main(measure)" in file.read_text("utf-8")]
+    known.remove("harness")
+    if unknown := set(names) - set(known):
+        sys.exit(f"No benchmark {', '.join(sorted(unknown))}. There are: {', '.join(known)}")
+    missed = [n for n in names or known if not venv.module(f"benchmarks.{n}", check=False)]
+    sys.exit(f"Missed a target: {', '.join(missed)}" if missed else 0)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("jaxmagic needs Python 3.11 or newer.")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument("task", choices=["demo", "test", "check", "bench"])
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--versions", action="store_true")
+    options, extra = parser.parse_known_args()
+    if options.task == "demo":
+        demo(extra)
+    elif options.task == "test":
+        test(extra, quick=options.quick, versions=options.versions)
+    elif options.task == "check":
+        check()
+    else:
+        bench(extra)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

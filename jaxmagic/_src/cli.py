@@ -1,0 +1,100 @@
+"""The `jaxmagic` command: profile a script, or print a report or a trace."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from jaxmagic._src.model.errors import Error
+
+if TYPE_CHECKING:
+    from jaxmagic._src.report import Report
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxmagic", description="Where did a JAX program's time go?")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="profile a Python script", allow_abbrev=False)
+    show = commands.add_parser("show", help="print a report, a trace or a torch table")
+    for command in (run, show):
+        command.add_argument(
+            "--save", metavar="PATH", help="write .json, .html, .txt, .csv or .trace.json.gz"
+        )
+        command.add_argument("-l", dest="limit", metavar="LIMIT", help="rows to print")
+        command.add_argument("-s", dest="sort", metavar="KEY", help="column to sort by")
+    run.add_argument("--python", action="store_true", help="time each line of your functions too")
+    run.add_argument("script", help="a Python file; what follows it is the script's own")
+    run.add_argument("arguments", nargs=argparse.REMAINDER)
+    show.add_argument("file", help="anything that jaxmagic.load opens")
+    return parser
+
+
+def _present(report: "Report", options: argparse.Namespace) -> None:
+    from jaxmagic._src.display import text
+
+    try:
+        if options.save:
+            report.save(options.save)
+    finally:
+        encoding = sys.stdout.encoding or "utf-8"
+        rendered = text.render(report._record, options.presentation)
+        print(rendered.encode(encoding, errors="replace").decode(encoding), flush=True)
+
+
+def _exit_status(error: BaseException) -> int:
+    """Say what Python would have said of the script's error, and give the status it would have."""
+    if isinstance(error, SystemExit):
+        if error.code is None or isinstance(error.code, int):
+            return error.code or 0
+        print(error.code, file=sys.stderr)
+        return 1
+    from jaxmagic._src.measure import sources
+
+    traceback.print_exception(error.with_traceback(sources.without_our_frames(error.__traceback__)))
+    return 130 if isinstance(error, KeyboardInterrupt) else 1
+
+
+def _run(options: argparse.Namespace) -> int:
+    from jaxmagic._src.api.script import profile_script
+
+    report, error = profile_script(Path(options.script), options.arguments, python=options.python)
+    try:
+        _present(report, options)
+    finally:
+        status = 0 if error is None else _exit_status(error)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    from jaxmagic._src.api.loading import load
+    from jaxmagic._src.display import saving
+    from jaxmagic._src.display.presentation import Presentation
+
+    try:
+        options.presentation = Presentation.parse(options.limit, options.sort)
+        if options.save:
+            # The script may change the working directory.
+            options.save = saving.check(options.save)[0]
+        if options.command == "run":
+            return _run(options)
+        _present(load(options.file), options)
+    except Error as error:
+        print(f"jaxmagic: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would complain again as it exits.
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,197 @@
+"""Joins the profiles of several hosts into one. Rows that the hosts share are summed."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.events import Events
+from jaxmagic._src.model.profile import Host, Line, Module, Op, Profile, Stack
+from jaxmagic._src.model.record import Environment, Finding, Location
+
+Row = TypeVar("Row", Op, Line, Stack, Compile)
+
+_AMOUNTS = ("_ns", "_bytes", "calls", "flops", "bytes_accessed", "kernels", "waits", "count")
+
+
+def _total(values: Iterable[int | None]) -> int | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def _summed(rows: list[Row]) -> Row:
+    amounts: dict[str, Any] = {
+        field.name: _total(getattr(row, field.name) for row in rows)
+        for field in fields(rows[0])
+        if field.name.endswith(_AMOUNTS)
+    }
+    return replace(rows[0], **amounts)
+
+
+def _joined(
+    tables: Sequence[Sequence[Row]], key: Callable[[Row], Hashable], rank: Callable[[Row], Any]
+) -> tuple[list[Row], list[list[int]]]:
+    """The summed rows in order of `rank`, and where each row of each table went."""
+    groups: dict[Hashable, list[Row]] = {}
+    keys = []
+    for table in tables:
+        # Two rows of one host stay two rows.
+        repeats: Counter[Hashable] = Counter()
+        keys.append([(key(row), repeats.update([key(row)]) or repeats[key(row)]) for row in table])
+        for row, found in zip(table, keys[-1], strict=True):
+            groups.setdefault(found, []).append(row)
+    rows = {found: _summed(group) for found, group in groups.items()}
+    index = {found: n for n, found in enumerate(sorted(rows, key=lambda k: rank(rows[k])))}
+    return [rows[found] for found in index], [[index[k] for k in table] for table in keys]
+
+
+def _place(location: Location | None) -> Hashable:
+    return location and (location.file, location.line)
+
+
+def host_names(profiles: Sequence[Profile]) -> list[str]:
+    """The machine's name, with the process where several share a machine."""
+    names = [profile.environment.host or "host" for profile in profiles]
+    indexes = [profile.environment.process_index for profile in profiles]
+    if None in indexes or len(set(indexes)) < len(indexes):
+        indexes = list(range(len(profiles)))
+    return [
+        f"{name} (process {index})" if names.count(name) > 1 else name
+        for name, index in zip(names, indexes, strict=True)
+    ]
+
+
+def _ops(profiles: Sequence[Profile]) -> tuple[list[Op], list[list[int]], list[Module]]:
+    modules = {module: None for profile in profiles for module in profile.modules}
+    module_index = {module: index for index, module in enumerate(modules)}
+    ops, moved = _joined(
+        [profile.ops for profile in profiles],
+        key=lambda op: (op.name, op.kind, op.program, op.shapes, _place(op.location)),
+        rank=lambda op: -(op.compute_ns or 0),
+    )
+    for profile, places in reversed(list(zip(profiles, moved, strict=True))):
+        for op, place in zip(profile.ops, places, strict=True):
+            parent = None if op.parent is None else places[op.parent]
+            module = None if op.module is None else module_index[profile.modules[op.module]]
+            ops[place] = replace(ops[place], parent=parent, module=module)
+    return ops, moved, list(modules)
+
+
+def _shifts_ns(profiles: Sequence[Profile]) -> list[int] | None:
+    """Where each timeline starts by its host's clock; None unless the clocks say they overlap."""
+    starts = [p.start_time_ns for p in profiles if p.start_time_ns is not None]
+    longest_ns = max(profile.wall_ns or 0 for profile in profiles)
+    if len(starts) < len(profiles) or max(starts) - min(starts) > longest_ns:
+        return None
+    return [start - min(starts) for start in starts]
+
+
+def _events(parts: Sequence[tuple[Events, str, int, list[int], list[int]]]) -> Events | None:
+    """Each part has a host's events, name and shift, and the new places of its ops and lines."""
+    if not parts:
+        return None
+    names = {name: None for events, *_ in parts for name in events.names}
+    name_index = {name: index for index, name in enumerate(names)}
+    lanes, columns = [], []
+    for events, host, shift_ns, ops, lines in parts:
+        columns.append(
+            {
+                "start_ns": events.start_ns + shift_ns,
+                "duration_ns": events.duration_ns,
+                "lane": events.lane + np.int32(len(lanes)),
+                "name": np.array([name_index[n] for n in events.names], np.int32)[events.name],
+                "kind": events.kind,
+                "op": np.array([*ops, -1], np.int32)[events.op],
+                "line": np.array([*lines, -1], np.int32)[events.line],
+            }
+        )
+        lanes += [replace(lane, host=host) for lane in events.lanes]
+    whole = {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
+    return Events(lanes=tuple(lanes), names=tuple(names), **whole)
+
+
+def _environment(profiles: Sequence[Profile]) -> Environment:
+    first = profiles[0].environment
+    devices = _total(profile.environment.device_count for profile in profiles)
+    count = max(first.process_count or 0, len(profiles))
+    return replace(first, host=None, process_index=None, process_count=count, device_count=devices)
+
+
+def _findings(profiles: Sequence[Profile], names: Sequence[str]) -> Iterable[Finding]:
+    """One finding for each fault, in the words of the host where it cost the most."""
+    groups: dict[Hashable, list[tuple[str, Finding]]] = {}
+    for name, profile in zip(names, profiles, strict=True):
+        for finding in profile.findings:
+            key = finding.code, finding.locations or finding.message
+            groups.setdefault(key, []).append((name, finding))
+    for group in groups.values():
+        name, worst = max(group, key=lambda found: found[1].cost_ns or 0)
+        others = len({host for host, _ in group}) - 1
+        where = f"{name} and {others} more" if others else name
+        yield replace(worst, message=f"On {where}: {worst.message}")
+
+
+def merge_profiles(profiles: Sequence[Profile]) -> Profile:
+    names, shifts = host_names(profiles), _shifts_ns(profiles)
+    ops, moved_ops, modules = _ops(profiles)
+    lines, moved_lines = _joined(
+        [profile.lines for profile in profiles],
+        key=lambda line: _place(line.location),
+        rank=lambda line: (line.location is None, -line.compute_ns, -(line.host_ns or 0)),
+    )
+    stacks, _ = _joined([p.stacks for p in profiles], lambda s: s.frames, lambda s: -s.compute_ns)
+    compiles, _ = _joined(
+        [profile.compiles for profile in profiles],
+        key=lambda row: (row.function, row.cause, row.cache_hit, row.location),
+        rank=lambda row: row.builtin,
+    )
+    each = zip(profiles, names, shifts or [0] * len(names), moved_ops, moved_lines, strict=True)
+    events = _events([(p.events, *rest) for p, *rest in each if p.events is not None])  # type: ignore[misc]
+
+    longest = max(range(len(profiles)), key=lambda n: profiles[n].wall_ns or 0)
+    shift_ns = shifts[longest] if shifts else 0
+    step_times = [replace(s, start_ns=s.start_ns + shift_ns) for s in profiles[longest].step_times]
+    unknown = {field: reason for p in reversed(profiles) for field, reason in p.unknown.items()}
+    unknown["phases"] = "each host has its own, in `hosts`"
+    if shifts is None:
+        unknown["start_time_ns"] = "the hosts' clocks are unknown or disagree: each starts at zero"
+    estimated = [field for profile in profiles for field in profile.estimated]
+    merged = Profile(
+        framework=profiles[0].framework,
+        environment=_environment(profiles),
+        unknown=unknown,
+        estimated=tuple(dict.fromkeys([*estimated, "events.start_ns"])),
+        wall_ns=profiles[longest].wall_ns,
+        device_busy_ns=max((p.device_busy_ns or 0 for p in profiles), default=0),
+        compute_ns=_total(profile.compute_ns for profile in profiles),
+        unlisted_ns=_total(profile.unlisted_ns for profile in profiles),
+        steps=profiles[longest].steps,
+        step_times=tuple(step_times),
+        ops=tuple(ops),
+        lines=tuple(lines),
+        compiles=tuple(compiles),
+        events=events,
+        stacks=tuple(stacks),
+        modules=tuple(modules),
+        devices=tuple(
+            replace(device, host=name)
+            for name, profile in zip(names, profiles, strict=True)
+            for device in profile.devices
+        ),
+        hosts=tuple(
+            Host(
+                name=name,
+                wall_ns=profile.wall_ns,
+                phases=profile.phases,
+                device_busy_ns=profile.device_busy_ns,
+                compute_ns=profile.compute_ns,
+            )
+            for name, profile in zip(names, profiles, strict=True)
+        ),
+        start_time_ns=min(p.start_time_ns or 0 for p in profiles) if shifts else None,
+        sources={file: text for p in reversed(profiles) for file, text in p.sources.items()},
+    )
+    return merged.with_findings(_findings(profiles, names))
