@@ -1,0 +1,92 @@
+"""`jaxmagic.from_torch`: whatever torch.profiler left behind, as a profile."""
+
+import os
+from pathlib import Path
+
+from jaxmagic._src.api.runs import publish
+from jaxmagic._src.measure import torch_objects
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.profile import Profile
+from jaxmagic._src.readers import files
+from jaxmagic._src.readers.torch import averages, chrome, pasted, tables
+from jaxmagic._src.readers.torch.event_profile import event_profile
+from jaxmagic._src.report import Report
+
+_TAKES = "a table's text, a path, a finished profiler, or its `key_averages()`"
+
+
+def as_path(source: object) -> Path | None:
+    """The file that `source` names, or None if it is no path, but the text of a table or trace."""
+    if isinstance(source, os.PathLike):
+        return Path(source).expanduser()
+    if not isinstance(source, str) or not source.strip() or len(source.splitlines()) > 1:
+        return None
+    if tables.looks_like_table(source) or chrome.is_chrome_trace(_encoded(source)):
+        return None
+    return Path(os.path.expanduser(source.strip()))  # noqa: PTH111 (Path's raises for `~nobody`)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+def _only_table(table: int, source: str) -> None:
+    if table:
+        raise Error(f"there is no table {table}: {source} holds one profile, and no printed tables")
+
+
+def _read_data(data: bytes, table: int, source: str) -> Profile:
+    if chrome.is_chrome_trace(data):
+        _only_table(table, source)
+        locate = torch_objects.locate_cell
+        return event_profile(chrome.read_chrome_trace(data, source, locate), locate)
+    text = pasted.decode(data)
+    if "\0" in text[:1000] and not tables.looks_like_table(text):
+        raise Error(f"{source} is binary, and no trace, table or report that jaxmagic reads")
+    return averages.read_table(text, table, source, torch_objects.locate_cell)
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """What `tensorboard_trace_handler` wrote there."""
+    return sorted(path for path in folder.glob("*.pt.trace.json*") if path.is_file())
+
+
+def read_file(path: Path, table: int = 0) -> Profile:
+    """The profile in a Chrome trace, a folder with one, or a text file with tables in it."""
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        found = traces_in(path)
+        if len(found) != 1:
+            such_as = f": name one, such as {found[-1].name}" if found else ""
+            raise Error(f"{path} is a folder with {len(found)} torch traces in it{such_as}")
+        path = found[0]
+    return _read_data(files.read_bytes(path), table, str(path))
+
+
+def read(source: object, table: int = 0, name: str = "the text") -> Profile:
+    """`name` is what errors call a source that is text."""
+    if isinstance(table, bool) or not isinstance(table, int):
+        raise Error(f"`table` is the number of a table, counted from 0, and not {table!r}")
+    if path := as_path(source):
+        return read_file(path, table)
+    if isinstance(source, str | bytes):
+        return _read_data(_encoded(source) if isinstance(source, str) else source, table, name)
+    profile = torch_objects.read(source)
+    if profile is None:
+        raise Error(f"a torch profile comes from {_TAKES}, not from a {type(source).__name__}")
+    _only_table(table, "this object")
+    return profile
+
+
+def from_torch(source: object, table: int = 0) -> Report:
+    """A torch profile as the same kind of report that `%%jaxprof` gives.
+
+    `source` is the text of a printed table, the path of one or of a Chrome trace, a finished
+    profiler, or its `key_averages()`. `table` picks one of several tables in a text, from 0.
+    Tables and traces need no torch installed.
+
+    Example:
+        with torch.profiler.profile() as prof:
+            model(x)
+        report = jaxmagic.from_torch(prof)
+    """
+    return publish(read(source, table))

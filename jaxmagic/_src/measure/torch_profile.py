@@ -1,0 +1,273 @@
+"""Runs a block of code under torch.profiler."""
+
+import os
+import platform
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import time_ns
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from jaxmagic._src.measure import sources, torch_objects
+from jaxmagic._src.measure.capture import Capture
+from jaxmagic._src.measure.torch_lines import LineFollower
+from jaxmagic._src.model import units
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.profile import PHASES, Profile
+from jaxmagic._src.model.record import Environment, Finding
+from jaxmagic._src.readers.torch import objects
+from jaxmagic._src.readers.torch.activity import OP, Activity
+from jaxmagic._src.readers.torch.event_profile import event_profile
+
+_CLOCK_MARK = "jaxmagic:clock"
+# The profiler adds a few microseconds to each op.
+_TINY_OP_NS = 10_000
+_MANY_OPS = 1000
+# The least that following a line costs.
+_MOVE_NS = 400
+# What Kineto logs on every run, and on a machine with no GPU.
+_ROUTINE_LOG = re.compile(rb"^(USDT:|STAGE:|.*gpuGetDeviceCount failed).*\n?", re.MULTILINE)
+
+
+@dataclass
+class _Times:
+    """Python's clock just before and after the mark, which is when the code begins, and its end."""
+
+    before_ns: int = 0
+    begin_ns: int = 0
+    end_ns: int = 0
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise Error(
+            "profiling torch code needs torch: pip install torch (tables and traces do not)"
+        ) from None
+    return torch
+
+
+def synchronize() -> None:
+    """Wait for the work that torch has launched on accelerators. Starts none of them."""
+    torch = sys.modules.get("torch")
+    for device in (getattr(torch, name, None) for name in ("cuda", "xpu")):
+        if device is not None and device.is_initialized():
+            device.synchronize()
+    if torch and torch.backends.mps.is_available():
+        torch.mps.synchronize()
+
+
+def check_idle() -> None:
+    if import_torch().autograd._profiler_enabled():
+        raise Error(
+            "a torch profiler is already running: stop it first, "
+            "or convert it afterwards with `jaxmagic.from_torch(prof)`"
+        )
+
+
+@contextmanager
+def _alone(torch: Any) -> Iterator[None]:
+    """A second profiler would take over this one's session, and stopping both crashes Python."""
+
+    def refuse(*_: object, **__: object) -> None:
+        __tracebackhide__ = True
+        raise Error(
+            "this code starts a torch profiler of its own, inside jaxmagic's: "
+            "run it in a plain cell, and then `%torchprof prof`"
+        )
+
+    owner = torch.autograd.profiler.profile
+    original = owner._prepare_trace
+    try:
+        owner._prepare_trace = refuse
+        yield
+    finally:
+        owner._prepare_trace = original
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """Drop Kineto's routine lines, which would show in red under the cell. The rest gets through."""
+    with tempfile.TemporaryFile() as log:
+        stderr = os.dup(2)
+        try:
+            os.dup2(log.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+            log.seek(0)
+            if rest := _ROUTINE_LOG.sub(b"", log.read()):
+                os.write(2, rest)
+
+
+@contextmanager
+def _recording(torch: Any, *, with_stack: bool) -> Iterator[Any]:
+    kinds = torch.profiler.ProfilerActivity
+    activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_available() else [])]
+    # Some releases warn of how events accumulate over cycles, of which this has one.
+    with _hushed(), warnings.catch_warnings(action="ignore"):
+        profiler = torch.profiler.profile(
+            activities=activities, record_shapes=True, with_flops=True, with_stack=with_stack
+        )
+        profiler.start()
+    try:
+        with _alone(torch):
+            yield profiler
+    finally:
+        with _hushed():
+            profiler.stop()
+
+
+@contextmanager
+def profiling(
+    *, frame: FrameType | None = None, dump: str | None = None, notes: Sequence[Finding] = ()
+) -> Iterator[Capture]:
+    """`frame` is the user's frame that holds the block. `dump` is a folder for the raw trace."""
+    torch = import_torch()
+    check_idle()
+    folder = _writable(dump) if dump else None
+    capture, times, profiler = Capture(), _Times(), None
+    follower = _follower(torch)
+    synchronize()
+    try:
+        with _recording(torch, with_stack=follower is None) as profiler:
+            # The first mark of a process is slow.
+            for _ in range(2):
+                times.before_ns = time_ns()
+                with torch.profiler.record_function(_CLOCK_MARK):
+                    pass
+                times.begin_ns = time_ns()
+            try:
+                with follower.following(frame) if follower else nullcontext():
+                    yield capture
+            finally:
+                synchronize()
+                times.end_ns = time_ns()
+    finally:
+        if times.end_ns:
+            findings = list(notes)
+            record = Profile(framework="torch", wall_ns=times.end_ns - times.begin_ns)
+            with optional("torch's profile", findings):
+                record = _profile(profiler, times, follower)
+            if folder:
+                with optional("the raw trace", findings):
+                    findings.append(_dump(profiler, folder))
+            capture.record = record.with_findings(findings)
+
+
+def _follower(torch: Any) -> LineFollower | None:
+    """With none, torch's own stacks stand in for lines."""
+    follower = LineFollower()
+    is_safe = follower.hide_from_compiler(torch) or "torch._dynamo" not in sys.modules
+    return follower if is_safe and sys.gettrace() is None else None
+
+
+def _profile(profiler: Any, times: _Times, follower: LineFollower | None) -> Profile:
+    events = objects.kineto_activity(profiler.profiler, torch_objects.locate_cell)
+    if events is None:
+        profile = torch_objects.read(profiler)
+        assert profile is not None
+        ops = tuple(op for op in profile.ops if op.name != _CLOCK_MARK)
+        unknown = {field: why for field, why in profile.unknown.items() if field != "wall_ns"}
+        return replace(profile, ops=ops, wall_ns=times.end_ns - times.begin_ns, unknown=unknown)
+    offset_ns = _clock_offset_ns(events, times)
+    window = times.begin_ns + offset_ns, times.end_ns + offset_ns
+    inside = (events.start_ns >= window[0]) & (events.start_ns <= window[1])
+    events = replace(events.take(inside & ~events.named(_CLOCK_MARK.__eq__)), window=window)
+    if not len(events):
+        return _idle_profile(window[1] - window[0])
+    profile = event_profile(
+        events, torch_objects.locate_cell, follower.log(offset_ns) if follower else None
+    )
+    shown = {line.location.file for line in profile.lines if line.location}
+    texts = sources.texts(sorted(follower.files)) if follower else {}
+    return replace(
+        profile,
+        environment=torch_objects.describe(profile.environment),
+        sources={file: text for file, text in texts.items() if file in shown},
+        start_time_ns=times.begin_ns,
+    ).with_findings(_notes(events, profile, follower))
+
+
+def _clock_offset_ns(events: Activity, times: _Times) -> int:
+    """The least shift that puts the mark where Python saw it: none, where the clocks agree."""
+    marks = np.flatnonzero(events.named(_CLOCK_MARK.__eq__) & ~events.on_device)
+    mark = marks[events.start_ns[marks].argmax()]
+    early, late = events.start_ns[mark] - times.before_ns, events.end_ns[mark] - times.begin_ns
+    return 0 if late <= 0 <= early else int(early + late) // 2
+
+
+def _idle_profile(wall_ns: int) -> Profile:
+    finding = Finding(
+        code="no-torch-work",
+        severity="note",
+        message="No torch op ran on this thread.",
+        fix="For JAX code, use `%%jaxprof`.",
+    )
+    return Profile(
+        framework="torch",
+        environment=torch_objects.describe(Environment(backend="cpu")),
+        wall_ns=wall_ns,
+        phases={**dict.fromkeys(PHASES, 0), "python": wall_ns},
+        device_busy_ns=0,
+        compute_ns=0,
+        findings=(finding,),
+    )
+
+
+def _notes(events: Activity, profile: Profile, follower: LineFollower | None) -> Iterator[Finding]:
+    count = int((events.kind == OP).sum())
+    if count >= _MANY_OPS and (profile.wall_ns or 0) < count * _TINY_OP_NS:
+        yield Finding(
+            code="profiler-overhead",
+            severity="note",
+            message=f"{units.plural(count, 'op')} ran, most of them tiny. The profiler adds a few "
+            "microseconds to each, so the code is faster than it looks here.",
+            fix="`%%jaxcompare` and `%timeit` time it with no profiler.",
+        )
+    if follower and follower.moves * _MOVE_NS > max(0.2 * (profile.wall_ns or 0), 5e6):
+        yield Finding(
+            code="profiler-overhead",
+            severity="note",
+            message=f"{follower.moves:,} lines of your Python ran. Following them takes much of "
+            "their time, so the Python is faster than it looks here. Op times are not affected.",
+            fix="`%%jaxcompare` and `%timeit` time it with no profiler.",
+        )
+    if follower is None or follower.is_full:
+        why = (
+            "Lines were not followed: a debugger or coverage tool is tracing this thread, or "
+            "torch is older than 2.7 and torch.compile is in use."
+            if follower is None
+            else "The code ran too many lines to log, so its later ops have no line."
+        )
+        yield Finding(code="lines-not-followed", severity="note", message=why)
+
+
+def _writable(dump: str) -> Path:
+    folder = Path(dump).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Error(f"cannot keep the trace in {folder}: {error.strerror or error}") from None
+    return folder
+
+
+def _dump(profiler: Any, folder: Path) -> Finding:
+    """Named as `tensorboard_trace_handler` names its files."""
+    path = folder / f"{platform.node()}_{os.getpid()}.{time_ns()}.pt.trace.json"
+    with _hushed():
+        profiler.export_chrome_trace(str(path))
+    message = f"The raw trace is in `{path}`, for Perfetto and `jaxmagic.load`."
+    return Finding(code="trace-kept", severity="note", message=message)

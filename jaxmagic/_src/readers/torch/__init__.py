@@ -1,0 +1,1 @@
+"""What torch.profiler prints, exports and holds, as profiles. Nothing here imports torch."""

@@ -1,0 +1,133 @@
+"""The user's call stack behind each torch event, and the time of each line."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxmagic._src.model.profile import Line, Stack
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.readers.torch import names
+from jaxmagic._src.readers.torch.activity import PYTHON, Activity, Frames, Ints, Mask, intern
+from jaxmagic._src.readers.torch.nesting import Tree, match, sum_by
+
+# Looking this far into an op allows for the error between two clocks.
+_CLOCK_SLACK_NS = 5000
+
+
+@dataclass(frozen=True)
+class LineLog:
+    """From each of the ascending `times_ns` on, the calling thread had `stacks[stack]`.
+
+    `spent_ns` is the time in each of `stacks`, with the stays that were too short to log.
+    """
+
+    times_ns: Ints
+    stack: Ints
+    stacks: list[Frames]
+    spent_ns: list[int]
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """`stack` indexes `stacks`, and `place` the distinct `locations`; the first of each is none."""
+
+    stacks: list[Frames]
+    stack: Ints
+    locations: list[Location | None]
+    place: Ints
+    backward: Mask
+    # The stacks name the line where each function starts, and not the line that was running.
+    by_function: bool
+
+
+def attribute(
+    events: Activity, tree: Tree, launcher: Ints, locate: names.Locate, log: LineLog | None
+) -> Attribution:
+    """An op of the backward pass goes to the line of the forward op that it differentiates."""
+    by_function = log is None and bool((events.kind == PYTHON).any())
+    if log is not None:
+        found, index = log.stacks, _logged(events, log)
+    elif by_function:
+        found, index = _from_frames(events, tree, locate)
+    else:
+        found, index = events.stacks, events.stack
+    stacks, number = intern([(), *found])
+    stack = number[index + 1]
+
+    is_node = events.named(names.is_backward) & ~events.on_device
+    node = tree.nearest(is_node & (events.sequence >= 0))
+    backward = tree.nearest(is_node) >= 0
+    # An op that makes no node only peeks at the next number, so the last to bear it made the node.
+    forward = match(events.sequence, ~backward, np.where(node >= 0, events.sequence[node], -1))
+    stack = np.where(forward >= 0, stack[forward], stack)
+
+    stack = np.where(events.on_device, np.where(launcher >= 0, stack[launcher], 0), stack)
+    backward = np.where(launcher >= 0, backward[launcher], backward)
+    locations, place = intern(frames[-1] if frames else None for frames in stacks)
+    return Attribution(stacks, stack, locations, place[stack], backward, by_function)
+
+
+def _logged(events: Activity, log: LineLog) -> Ints:
+    inside = events.start_ns + np.minimum((events.end_ns - events.start_ns) // 2, _CLOCK_SLACK_NS)
+    return np.append(-1, log.stack)[np.searchsorted(log.times_ns, inside, side="right")]
+
+
+def _from_frames(events: Activity, tree: Tree, locate: names.Locate) -> tuple[list[Frames], Ints]:
+    """With `with_stack=True`, each Python call is an event around the ops that it ran."""
+    frames = [names.user_frames([name], locate) for name in events.names]
+    is_user = np.array([bool(frame) for frame in frames])[events.name] & (events.kind == PYTHON)
+    innermost = tree.nearest(is_user)
+    caller = np.where(tree.parent >= 0, innermost[tree.parent], -1)
+    known: dict[tuple[int, int], int] = {}
+    stacks: list[Frames] = []
+    stack = {-1: -1}
+    calls = np.flatnonzero(is_user)
+    for call, outer, name in np.column_stack((calls, caller[calls], events.name[calls])).tolist():
+        key = stack[outer], name
+        if key not in known:
+            known[key] = len(stacks)
+            # Deep recursion would make the stacks' total size quadratic.
+            stacks.append((stacks[key[0]][-255:] if key[0] >= 0 else ()) + frames[name])
+        stack[call] = known[key]
+    index = np.full(len(events) + 1, -1)
+    index[list(stack)] = list(stack.values())
+    return stacks, index[innermost]
+
+
+def lines_of(
+    found: Attribution, compute: Ints, log: LineLog | None
+) -> tuple[tuple[Line, ...], Ints]:
+    """The lines, costliest first and the remainder last, and each event's index among them."""
+    size = len(found.locations)
+    total = sum_by(found.place, compute, size).tolist()
+    backward = sum_by(found.place, compute * found.backward, size).tolist()
+    host = _host_times(log) if log else None
+    places = [i for i, at in enumerate(found.locations) if total[i] or (host and host[at])]
+    places.sort(key=lambda i: (i == 0, -total[i]))
+    lines = tuple(
+        Line(
+            location=found.locations[i],
+            compute_ns=total[i],
+            forward_ns=total[i] - backward[i],
+            backward_ns=backward[i],
+            host_ns=host[found.locations[i]] if host else None,
+        )
+        for i in places
+    )
+    line = np.full(size, -1)
+    line[places] = np.arange(len(places))
+    return lines, line[found.place]
+
+
+def _host_times(log: LineLog) -> Counter[Location | None]:
+    times: Counter[Location | None] = Counter()
+    for frames, ns in zip(log.stacks, log.spent_ns, strict=True):
+        times[frames[-1] if frames else None] += ns
+    return times
+
+
+def stacks_of(found: Attribution, compute: Ints) -> tuple[Stack, ...]:
+    times = sum_by(found.stack, compute, len(found.stacks)).tolist()
+    pairs = zip(found.stacks, times, strict=True)
+    return tuple(Stack(frames=frames, compute_ns=ns) for frames, ns in pairs if frames and ns)

@@ -1,0 +1,225 @@
+"""A profile from torch's events."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.events import EVENT_KINDS, Events
+from jaxmagic._src.model.profile import PHASES, Device, Op, Phase, Profile, Step
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers.intervals import Cover, groups
+from jaxmagic._src.readers.torch import attribution, names, nesting
+from jaxmagic._src.readers.torch.activity import KERNEL, OP, RUNTIME, Activity, Ints, Mask
+from jaxmagic._src.readers.torch.attribution import Attribution, LineLog
+from jaxmagic._src.readers.torch.nesting import Tree
+from jaxmagic._src.readers.torch.op_rows import Work, find_work, op_rows
+
+
+def event_profile(events: Activity, locate: names.Locate, log: LineLog | None = None) -> Profile:
+    """`log` has the lines that were running, on the events' clock, where they were traced."""
+    events = nesting.tree_order(events)
+    tree = nesting.nest(events)
+    launcher = nesting.launchers(events)
+    found = attribution.attribute(events, tree, launcher, locate, log)
+    work = find_work(events, tree)
+    compute = work.compute(len(events))
+    ops, op = op_rows(events, tree, launcher, found, compute)
+    lines, line = attribution.lines_of(found, compute, log)
+    begin, end = events.window or (int(events.start_ns.min()), int(events.end_ns.max()))
+    devices = _devices(events, work, ops, op, end - begin)
+    steps = _steps(events, begin, end)
+    profile = Profile(
+        framework="torch",
+        environment=replace(events.environment, device_count=max(len(devices), 1)),
+        wall_ns=end - begin,
+        phases=_phases(events, begin, end),
+        device_busy_ns=Cover(work.start_ns, work.end_ns).total,
+        compute_ns=int(compute.sum()),
+        steps=len(steps) or None,
+        ops=ops,
+        lines=lines,
+        compiles=_compiles(events, tree, found),
+        events=_timeline(events, op, line, begin),
+        step_times=steps,
+        stacks=attribution.stacks_of(found, compute),
+        devices=devices,
+        unknown=_unknown(events, found, steps, log),
+        estimated=("ops.flops",) if any(row.flops for row in ops) else (),
+    )
+    return _without_lost_kernels(profile).with_findings(_notes(events, found))
+
+
+def _timeline(events: Activity, op: Ints, line: Ints, begin: int) -> Events:
+    kind = events.kind.astype(np.uint8)
+    kind[events.named(names.is_compile)] = EVENT_KINDS.index("compile")
+    kind[events.named(names.is_wait) & (events.kind == RUNTIME)] = EVENT_KINDS.index("wait")
+    kind[events.named(names.is_transfer) & (events.kind == KERNEL)] = EVENT_KINDS.index("transfer")
+    return Events(
+        lanes=tuple(events.lanes),
+        names=tuple(events.names),
+        start_ns=events.start_ns - begin,
+        duration_ns=events.end_ns - events.start_ns,
+        lane=events.lane.astype(np.int32),
+        name=events.name.astype(np.int32),
+        kind=kind,
+        op=op.astype(np.int32),
+        line=line.astype(np.int32),
+    )
+
+
+def _phases(events: Activity, begin: int, end: int) -> dict[Phase, int]:
+    """Each instant of the calling thread goes to the first of these phases that covers it.
+
+    On a CPU an op computes on the calling thread, which counts as waiting for it, as in JAX.
+    """
+    inside_torch = ((events.kind == OP) | (events.kind == RUNTIME)) & ~events.asynchronous
+    calling = events.lane == _calling_lane(events)
+    blocking = events.named(names.is_wait) if events.on_device.any() else events.kind == OP
+    masks: dict[Phase, Mask] = {
+        "compile": events.named(names.is_compile) & ~events.on_device,
+        "wait": inside_torch & calling & blocking,
+        "dispatch": inside_torch & calling,
+        # On a GPU the backward pass has a thread of its own.
+        "other": inside_torch,
+    }
+    start, stop = np.clip(events.start_ns, begin, end), np.clip(events.end_ns, begin, end)
+    phases = dict.fromkeys(PHASES, 0)
+    covered = Cover(start[:0], stop[:0])
+    for phase, mask in masks.items():
+        before, covered = covered.total, covered.joined(start[mask], stop[mask])
+        phases[phase] = covered.total - before
+    phases["python"] = end - begin - covered.total
+    return phases
+
+
+def _calling_lane(events: Activity) -> int:
+    """The thread of the first op, since every other thread works for that one."""
+    for kind in (OP, RUNTIME):
+        if len(found := np.flatnonzero(events.kind == kind)):
+            return int(events.lane[found[events.start_ns[found].argmin()]])
+    return -1
+
+
+def _devices(
+    events: Activity, work: Work, ops: tuple[Op, ...], op: Ints, span_ns: int
+) -> tuple[Device, ...]:
+    """Where kinds of work overlap, compute comes first, then communication."""
+    collective = np.array([row.category == "collective" for row in ops], bool)[op[work.event]]
+    transfer = events.named(names.is_transfer)[work.event]
+    devices = []
+    for index, rows in groups(work.device):
+        start, end = work.start_ns[rows], work.end_ns[rows]
+        computing, on_chip, busy = (
+            Cover(start[mask[rows]], end[mask[rows]]).total
+            for mask in (~collective & ~transfer, ~transfer, np.ones_like(transfer))
+        )
+        device = Device(
+            name=work.devices[index],
+            busy_ns=busy,
+            compute_ns=computing,
+            communication_ns=on_chip - computing,
+            transfer_ns=busy - on_chip,
+            idle_ns=max(span_ns - busy, 0),
+        )
+        devices.append(device)
+    return tuple(devices)
+
+
+def _steps(events: Activity, begin: int, end: int) -> tuple[Step, ...]:
+    """The steps in which an op ran: a loop's last `step()` opens one more, which stays empty."""
+    marks = events.named(lambda name: names.row_name(name) == names.STEP) & ~events.on_device
+    start, stop = events.start_ns[marks], np.minimum(events.end_ns[marks], end)
+    op_starts = np.sort(events.start_ns[events.kind == OP])
+    used = np.searchsorted(op_starts, stop) > np.searchsorted(op_starts, start)
+    spans = sorted(zip(start[used].tolist(), stop[used].tolist(), strict=True))
+    return tuple(Step(start_ns=first - begin, duration_ns=last - first) for first, last in spans)
+
+
+def _compiles(events: Activity, tree: Tree, found: Attribution) -> tuple[Compile, ...]:
+    """torch.compile's work, by the line that set it off."""
+    compiling = events.named(names.is_compile) & ~events.on_device
+    nested = (tree.parent >= 0) & (tree.nearest(compiling)[tree.parent] >= 0)
+    outermost = np.flatnonzero(compiling & ~nested)
+    duration = (events.end_ns - events.start_ns)[outermost]
+    return tuple(
+        Compile(
+            function="torch.compile",
+            cause="torch does not record why",
+            cache_hit=None,
+            location=found.locations[place],
+            trace_ns=None,
+            lower_ns=None,
+            compile_ns=int(duration[rows].sum()),
+        )
+        for place, rows in groups(found.place[outermost])
+    )
+
+
+def _unknown(
+    events: Activity, found: Attribution, steps: tuple[Step, ...], log: LineLog | None
+) -> dict[str, str]:
+    unknown = {}
+    if not steps:
+        unknown["steps"] = "no step is marked: give torch's profiler a schedule, and call `step()`"
+    if events.flops is None:
+        unknown["ops.flops"] = "only a profiler object made with `with_flops=True` has them"
+    if log is None:
+        unknown["lines.host_ns"] = "only %%torchprof follows the lines as they run"
+        if not found.place.any():
+            unknown["ops.location"] = "torch recorded no stack of your code: `with_stack=True` does"
+    return unknown
+
+
+def _notes(events: Activity, found: Attribution) -> list[Finding]:
+    notes = []
+    if found.by_function and found.place.any():
+        notes.append(
+            Finding(
+                code="lines-by-function",
+                severity="note",
+                message="torch's stacks name functions, so each line here stands for the whole "
+                "function that starts on it.",
+                fix="Run the code under `%%torchprof` for the time of each line.",
+            )
+        )
+    # The sequence number moves on only when an op adds a node to the graph.
+    numbers = events.sequence[events.sequence >= 0]
+    if len(numbers) and numbers.max() > numbers.min() and not found.backward.any():
+        notes.append(
+            Finding(
+                code="autograd-unused",
+                severity="note",
+                message="torch recorded an autograd graph, and no backward pass ran.",
+                fix="For inference, run the code under `torch.no_grad()`.",
+            )
+        )
+    return notes
+
+
+def _without_lost_kernels(profile: Profile) -> Profile:
+    """With launches and no kernels, the ops' time is that of launching, and no measure of work."""
+    launches = any(op.kind == "runtime" and "LaunchKernel" in op.name for op in profile.ops)
+    if not launches or any(op.kind == "kernel" for op in profile.ops):
+        return profile
+    reason = "kernels were launched, but the profile has none of their events"
+    finding = Finding(
+        code="no-device-events",
+        severity="warning",
+        message=f"No device time: {reason}.",
+        fix="CUPTI serves one profiler at a time and may need permission: profile in a process "
+        "where JAX's profiler and Nsight have not run.",
+    )
+    return replace(
+        profile,
+        environment=replace(profile.environment, backend="cuda"),
+        compute_ns=None,
+        device_busy_ns=None,
+        ops=tuple(replace(op, compute_ns=None) for op in profile.ops),
+        lines=(),
+        stacks=(),
+        devices=(),
+        events=profile.events
+        and replace(profile.events, line=np.full_like(profile.events.line, -1)),
+        unknown=profile.unknown | dict.fromkeys(("compute_ns", "device_busy_ns"), reason),
+    ).with_findings([finding])

@@ -1,0 +1,211 @@
+"""The columns of a printed table, from its header, and the reading of one row by them."""
+
+import csv
+import html
+import re
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import product
+from typing import NamedTuple
+
+from jaxmagic._src.model.profile import OpKind
+
+_NUMBER = r"-?\d{1,20}(?:\.\d{1,9})?"
+_CELLS = {
+    "time": rf"{_NUMBER} ?(?:[nmuµμ]?s)",
+    "percent": r"-?\d{1,20}(?:[.,]\d{1,9})? ?%|NaN|nan%?|0",
+    "memory": rf"{_NUMBER} ?[KMGT]?[bB]",
+    "count": r"-?\d{1,3}(?:,\d{3}){1,5}|-?\d{1,18}",
+    "flops": r"--|\d{1,24}(?:\.\d{1,9})?",
+    "shapes": r"\[[][\d, -]*?",
+    "stack": r".+",
+}
+_TIME_UNITS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
+_SCALES = ("", "k", "m", "g", "t", "p")
+
+# Longer titles first. The `{}` in a field stands for "cpu" or "device", by the title's device.
+_DEVICE = r"(?P<device>[A-Z][A-Z0-9_]+|None)"
+_TITLES = [
+    (re.compile(rf"{title}(?: |$)"), name, cell)
+    for title, name, cell in (
+        ("Overload Name", "overload", ""),
+        (rf"Self {_DEVICE} (?:total )?%", "self_{}_share", "percent"),
+        (rf"Self {_DEVICE} Mem", "self_{}_memory", "memory"),
+        (rf"Self {_DEVICE}(?: total)?", "self_{}", "time"),
+        (rf"{_DEVICE} total %", "{}_total_share", "percent"),
+        (rf"{_DEVICE} total", "{}_total", "time"),
+        (rf"{_DEVICE} time(?: avg)?", "{}_mean", "time"),
+        (rf"{_DEVICE} Mem", "{}_memory", "memory"),
+        ("(?:# of |Number of )?Calls", "calls", "count"),
+        ("Node ID", "node", "count"),
+        ("Input Shapes", "shapes", "shapes"),
+        ("Source Location", "stack", "stack"),
+        ("Total (?P<scale>[KMGTP]?)FLOPs", "flops", "flops"),
+        ("[KMGTP]?FLOPS(?:/s)?", "flop_rate", "flops"),
+    )
+]
+_HEADER = re.compile(
+    r"""(?:\*\*|")?(?<![^\W_])Name(?:\*\*|")?\s*(?P<delimiter>[|│,;]?)\s*(?:\*\*|")?"""
+    r"(?=Overload\sName|Self\s+[A-Z]{2}|[A-Z]{2,}\s+(?:total|time|Mem)|#\sof\sCalls)"
+)
+# A time as torch prints one, which is unlikely to be part of a name or a sentence.
+PRINTED_TIME = re.compile(r"(?<![\w.])-?\d+\.\d{3}[um]?s\b")
+_CELL_AT_END = re.compile(r"(?:^| )-?\d+\.(?:\d{3}[um]?s|\d\d%)(?: |$)")
+
+_CPU = "Self CPU % Self CPU CPU total % CPU total CPU time avg"
+_ON_DEVICE = (
+    "",
+    "Self DEVICE Self DEVICE % DEVICE total DEVICE time avg",
+    "DEVICE total % DEVICE total DEVICE time avg",
+)
+_MEMORY = ("", "CPU Mem Self CPU Mem", "CPU Mem Self CPU Mem DEVICE Mem Self DEVICE Mem")
+# With no header, the scale of the FLOPs is lost, so they are read as a rate is: not at all.
+_LAST = ("Input Shapes", "Input Shapes FLOPS", "Input Shapes Source Location")
+
+
+class Figure(NamedTuple):
+    """A printed number, in nanoseconds, bytes or as a fraction, and the most that rounding hid."""
+
+    value: float
+    error: float = 0.0
+
+
+@dataclass
+class Row:
+    """`figures` has the fields of `_TITLES`. Only torch's own objects tell the `kind`."""
+
+    name: str
+    figures: dict[str, Figure]
+    shapes: str | None = None
+    overload: str | None = None
+    stack: list[str] = field(default_factory=list)
+    kind: OpKind | None = None
+
+    def get(self, name: str) -> int | None:
+        return round(self.figures[name].value) if name in self.figures else None
+
+
+class UnknownColumnError(ValueError):
+    """A header has a title that torch does not print. The message is the header from there on."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`cells` gives the kind of cell of each field, in the order that a row has them."""
+
+    cells: dict[str, str]
+    device: str | None = None
+    flop_scale: int = 1
+    overloads: bool = False
+    delimiter: str = ""
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        cells = "".join(
+            f"(?: (?P<{name}>{_CELLS[cell]})){'?' if cell in ('shapes', 'stack') else ''}"
+            for name, cell in self.cells.items()
+        )
+        remark = r"(?: (?:#|<-|<=|←|//).*)?"
+        return re.compile(f"(?P<name>.+?){cells}{remark}")
+
+    def flatten(self, text: str) -> str:
+        return _flatten(text, self.delimiter, len(self.cells) + self.overloads + 1)
+
+    def read(self, flat: str) -> Row | None:
+        """The row on a flattened line, or None unless every cell is there and is what it should."""
+        found = self._pattern.fullmatch(flat)
+        # A name that ends in cells is a row with more of them than the header has.
+        if found is None or _CELL_AT_END.search(found["name"][-24:]):
+            return None
+        texts = {name: text for name, text in found.groupdict().items() if text}
+        row = Row(texts.pop("name"), {}, texts.pop("shapes", None))
+        if "stack" in texts:
+            row.stack.append(texts.pop("stack"))
+        if self.overloads and (named := re.fullmatch(r"(\w+::[\w.]+) ([\w.]+)", row.name)):
+            row.name, row.overload = named.groups()
+        for name, text in texts.items():
+            if text.lower() not in ("--", "nan", "nan%"):
+                row.figures[name] = figure(text, self.flop_scale if name == "flops" else 1)
+        return row
+
+
+def figure(text: str, scale: float = 1) -> Figure:
+    """The value of a cell, such as `1.106ms`, `-40.00 Kb`, `7.24%` or `13174`."""
+    number = text.rstrip("%nmuµμsKMGTbB ")
+    unit = text[len(number) :].strip().lower()
+    if unit == "%":
+        number, scale = number.replace(",", "."), 0.01
+    elif unit.endswith("b"):
+        scale = 1024 ** _SCALES.index(unit[:-1])
+    elif unit:
+        scale = _TIME_UNITS[unit]
+    decimals = len(number.partition(".")[2])
+    return Figure(float(number.replace(",", "")) * scale, 0.5 * scale / 10**decimals)
+
+
+def header_start(text: str) -> int | None:
+    """Where the header begins on this line, if it is one."""
+    found = _HEADER.search(text) if "Name" in text else None
+    return found.start() if found else None
+
+
+def from_header(text: str) -> Layout:
+    """The layout under a header line that `header_start` accepts."""
+    found = _HEADER.search(text)
+    assert found is not None
+    delimiter = found["delimiter"]
+    titles = _flatten(text[found.start() :], delimiter, len(text)).removeprefix("Name ")
+    return _layout(titles, delimiter)
+
+
+def from_row(flat: str) -> Layout | None:
+    """The layout of a row that has lost its header, if it has every column that torch prints."""
+    for layout in _full_layouts():
+        row = layout.read(flat)
+        if row and all(re.match(r"[^\d-].*[<(:/]|<", frame) for frame in row.stack):
+            return layout
+    return None
+
+
+@cache
+def _full_layouts() -> list[Layout]:
+    choices = product(_LAST, _ON_DEVICE, _MEMORY)
+    return [
+        _layout(" ".join(f"{_CPU} {device} {memory} Calls {last}".split()), "")
+        for last, device, memory in choices
+    ]
+
+
+def _layout(titles: str, delimiter: str) -> Layout:
+    cells: dict[str, str] = {}
+    device, scale = None, 1
+    while titles:
+        matches = ((title.match(titles), name, cell) for title, name, cell in _TITLES)
+        found, name, cell = next((match for match in matches if match[0]), (None, "", ""))
+        named = found.groupdict() if found else {}
+        name = name.format("cpu" if named.get("device") == "CPU" else "device")
+        if found is None or name in cells:
+            raise UnknownColumnError(titles)
+        if named.get("device", "CPU") != "CPU":
+            device = named["device"]
+        if "scale" in named:
+            scale = 1000 ** _SCALES.index(named["scale"].lower())
+        cells[name] = cell
+        titles = titles[found.end() :]
+    overloads = cells.pop("overload", None) is not None
+    # torch titles the stack before the FLOPs, but prints it after them.
+    if "stack" in cells:
+        cells["stack"] = cells.pop("stack")
+    return Layout(cells, device, scale, overloads, delimiter)
+
+
+def _flatten(text: str, delimiter: str, columns: int) -> str:
+    """A line with one space between its cells and its words, whatever was between them."""
+    if delimiter in ("|", "│"):
+        # From the right, since a name can hold a pipe.
+        cells = text.strip().strip(delimiter).rsplit(delimiter, columns - 1)
+        text = " ".join(re.sub(r"^(`|\*\*)(.*)\1$", r"\2", cell.strip()) for cell in cells)
+        text = html.unescape(re.sub(r"\\([][_*|<>#`()~])", r"\1", text))
+    elif delimiter:
+        text = " ".join(next(csv.reader([text.replace("\0", "")], delimiter=delimiter), []))
+    return " ".join(text.split())

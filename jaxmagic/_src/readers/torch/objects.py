@@ -1,0 +1,192 @@
+"""Read torch's own objects: a finished profiler, or a list of its events or averages.
+
+`key_averages()` builds a heavy Python object for each event. Kineto's raw events give the same
+figures many times sooner, and asking for them changes nothing in the profiler.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxmagic._src.model.events import Lane
+from jaxmagic._src.model.profile import OpKind
+from jaxmagic._src.model.record import Environment
+from jaxmagic._src.readers.torch import activity, names
+from jaxmagic._src.readers.torch.activity import Activity, Ints, Mask, intern
+from jaxmagic._src.readers.torch.layout import Figure, Row
+from jaxmagic._src.readers.torch.tables import Table
+
+# None of Kineto's interface is public. These have been in it since torch 2.4.
+_NEEDED = ("start_ns", "end_ns", "device_resource_id", "is_user_annotation", "dtypes")
+# A stream's waits, which Kineto puts on the device.
+_SYNCS = frozenset({"Context Sync", "Event Sync", "Stream Sync", "Stream Wait Event"})
+_CPU_TYPES = ("CPU", "MKLDNN", "IDEEP")
+
+
+def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
+    """The events of a finished `torch.autograd.profiler.profile`; None if only torch can tell."""
+    results = getattr(profiler, "kineto_results", None)
+    by_events = "FALLBACK" in str(getattr(profiler, "profiler_kind", ""))
+    # With `acc_events`, Kineto holds the last cycle alone.
+    if results is None or by_events or getattr(profiler, "acc_events", False):
+        return None
+    events = results.events()
+    if events and not all(hasattr(events[0], method) for method in _NEEDED):
+        return None
+    events, records = _shown(events)
+    device = getattr(profiler, "use_device", None)
+    texts, name = intern(_each(events, "name"))
+    on_device = _on_device(events) if device else np.zeros(len(events), bool)
+    lanes, lane = _lanes(events, on_device)
+    annotated = _ints(events, "is_user_annotation") > 0
+    kind = activity.host_kinds(texts, name, annotated)
+    kind[on_device] = np.where(annotated, activity.ANNOTATION, activity.KERNEL)[on_device]
+    shapes, shape = _shapes(events, (kind == activity.OP) & profiler.record_shapes)
+    stacks, stack = _stacks(events, (kind == activity.OP) & profiler.with_stack, locate)
+    correlation, external = _links(events, kind) if device else np.full((2, len(events)), -1)
+    ends_elsewhere = _ints(events, "start_thread_id") != _ints(events, "end_thread_id")
+    return Activity(
+        names=texts,
+        lanes=lanes,
+        shapes=shapes,
+        stacks=stacks,
+        name=name,
+        lane=lane,
+        kind=kind,
+        start_ns=_ints(events, "start_ns"),
+        end_ns=_ints(events, "end_ns"),
+        asynchronous=~on_device & (ends_elsewhere | (_ints(events, "is_async") > 0)),
+        correlation=correlation,
+        external=external,
+        sequence=_ints(events, "sequence_nr"),
+        shape=shape,
+        stack=stack,
+        flops=_ints(events, "flops") if profiler.with_flops else None,
+        allocations=activity.allocations(
+            _ints(records, "start_ns"), _each(records, "nbytes"), _on_device(records).tolist()
+        ),
+        environment=Environment(backend=device if on_device.any() else "cpu"),
+    )
+
+
+def _each(events: Sequence[Any], method: str) -> list[Any]:
+    return list(map(getattr(type(events[0]), method), events)) if events else []
+
+
+def _ints(events: Sequence[Any], method: str) -> Ints:
+    return np.array(_each(events, method), np.int64)
+
+
+def _on_device(events: Sequence[Any]) -> Mask:
+    return np.array([kind.name not in _CPU_TYPES for kind in _each(events, "device_type")], bool)
+
+
+def _shown(events: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The events that torch counts, and its memory records."""
+    if events and hasattr(events[0], "is_hidden_event"):
+        hidden = _each(events, "is_hidden_event")
+        events = [event for event, is_hidden in zip(events, hidden, strict=True) if not is_hidden]
+    texts = _each(events, "name")
+    left_out = activity.HIDDEN | _SYNCS | {activity.MEMORY}
+    if left_out.isdisjoint(texts):
+        return events, []
+    pairs = list(zip(events, texts, strict=True))
+    return (
+        [event for event, text in pairs if text not in left_out],
+        [event for event, text in pairs if text == activity.MEMORY],
+    )
+
+
+def _lanes(events: list[Any], on_device: Mask) -> tuple[list[Lane], Ints]:
+    devices = np.full(len(events), -1)
+    devices[on_device] = [events[index].device_index() for index in np.flatnonzero(on_device)]
+    keys, lane = intern(zip(devices.tolist(), _each(events, "device_resource_id"), strict=True))
+    lanes = [
+        activity.stream_lane(device, key)
+        if device >= 0
+        else Lane(name=f"thread {key}", kind="host")
+        for device, key in keys
+    ]
+    return lanes, lane
+
+
+def _links(events: list[Any], kind: Ints) -> tuple[Ints, Ints]:
+    """An op's own id is the id that its kernels and launches are linked to."""
+    own, linked = _ints(events, "correlation_id"), _ints(events, "linked_correlation_id")
+    calls_api = np.array([names.is_launch_api(text) for text in _each(events, "name")], bool)
+    from_runtime = (kind == activity.KERNEL) | ((kind == activity.RUNTIME) & calls_api)
+    return np.where(from_runtime, own, -1), np.where(from_runtime, linked, own)
+
+
+def _shapes(events: list[Any], wanted: Mask) -> tuple[list[str], Ints]:
+    ops = [events[index] for index in np.flatnonzero(wanted).tolist()]
+    # One list at a time: a list of all of them would keep the garbage collector busy.
+    texts: dict[object, int] = {}
+    shapes: list[str] = []
+    index = []
+    for op in ops:
+        dims, dtypes = op.shapes(), op.dtypes()
+        key = (*map(tuple, dims), *dtypes)
+        if key not in texts:
+            texts[key] = len(shapes)
+            shapes.append(activity.format_shapes(dims, dtypes))
+        index.append(texts[key])
+    shape = np.full(len(events), -1)
+    shape[wanted] = index
+    return shapes, shape
+
+
+def _stacks(
+    events: list[Any], wanted: Mask, locate: names.Locate
+) -> tuple[list[activity.Frames], Ints]:
+    stack = np.full(len(events), -1)
+    entries, stack[wanted] = intern(tuple(events[i].stack()) for i in np.flatnonzero(wanted))
+    return [names.user_frames(frames, locate) for frames in entries], stack
+
+
+def averages_table(averages: Sequence[Any]) -> Table:
+    """The table that `key_averages()` would print, with every row and no rounding."""
+    device = next(filter(None, (getattr(entry, "use_device", None) for entry in averages)), None)
+    rows = [_row(entry, averages, device is not None) for entry in averages]
+    cpu_total = Figure(sum(row.figures["self_cpu"].value for row in rows))
+    kernels = [row.figures["self_device"].value for row in rows if row.kind == "kernel"]
+    by_ops = sum(row.get("self_device") or 0 for row in rows if row.kind != "annotation")
+    return Table(rows, device, cpu_total, Figure(sum(kernels) or by_ops))
+
+
+def _row(entry: Any, averages: Any, has_device: bool) -> Row:
+    # torch 2.4 renamed `cuda` to `device`, and warns of the old name.
+    word = "device" if hasattr(entry, "device_time_total") else "cuda"
+    figures = {
+        "calls": entry.count,
+        "self_cpu": entry.self_cpu_time_total * 1000,
+        "cpu_total": entry.cpu_time_total * 1000,
+    }
+    if has_device or word == "cuda":
+        figures["self_device"] = getattr(entry, f"self_{word}_time_total") * 1000
+        figures["device_total"] = getattr(entry, f"{word}_time_total") * 1000
+    if getattr(averages, "_profile_memory", False):
+        figures["self_cpu_memory"] = entry.self_cpu_memory_usage
+        if has_device:
+            figures["self_device_memory"] = getattr(entry, f"self_{word}_memory_usage")
+    if entry.flops:
+        figures["flops"] = entry.flops
+    return Row(
+        entry.key,
+        {name: Figure(value, 0.5) for name, value in figures.items()},
+        shapes=str(entry.input_shapes) if entry.input_shapes else None,
+        overload=getattr(entry, "overload_name", None) or None,
+        stack=list(entry.stack or ()),
+        kind=_kind(entry),
+    )
+
+
+def _kind(entry: Any) -> OpKind | None:
+    annotated = getattr(entry, "is_user_annotation", None)
+    on_device = entry.device_type.name not in _CPU_TYPES
+    if annotated is None:
+        return "kernel" if on_device else None
+    if annotated:
+        return "op" if names.is_annotated_work(entry.key) and not on_device else "annotation"
+    return "kernel" if on_device else names.host_kind(entry.key, "op")

@@ -1,0 +1,82 @@
+"""Undo what pasting does to text: encodings, colours, quoting, and the mixing of ranks' logs."""
+
+import ast
+import codecs
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# No row of a table comes near this, and matching a row takes time that grows with its length.
+MAX_LINE_CHARS = 20_000
+
+_COLOUR = re.compile(r"(\x1b|\\u001b|\\x1b)\[[\d;]*[A-Za-z]")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_QUOTED = re.compile(r"""\s*(?:Out ?\[\d+\]:\s*)?('.*'|".*"),?\s*""")
+# What torchrun, Ray, vLLM, srun and mpirun put before each line of a process.
+_PROCESS = re.compile(
+    r"\s*(\[(?:rank ?|default)\d+\]:?|\([^()]*pid=\d+[^()]*\)|\[\d+,\d+\]<std\w+>:|\d+:(?=\s))"
+)
+
+
+class TextLine(NamedTuple):
+    """`number` counts from 1 in the text as it was given."""
+
+    number: int
+    text: str
+
+
+def decode(data: bytes) -> str:
+    """Text in whichever encoding an editor or a shell's redirection chose."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", "replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace")
+    head = data[:400]
+    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if high_bytes.count(0) > 0.8 * len(high_bytes):
+            return data.decode(encoding, "replace")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", "replace")
+
+
+def clean_lines(text: str) -> list[TextLine]:
+    """The lines, unquoted and with no trailing space, each process's together."""
+    text = _COLOUR.sub("", text).translate(_INVISIBLE).replace("\N{MINUS SIGN}", "-")
+    lines = [
+        TextLine(number, part.rstrip())
+        for number, line in enumerate(re.split(r"\r*\n|\r", text), 1)
+        for part in _unquoted(line)
+        if len(part) <= MAX_LINE_CHARS
+    ]
+    return _by_process(lines)
+
+
+def _unquoted(line: str) -> Iterator[str]:
+    """A line of an .ipynb file, or the repr of a whole table, holds its lines in a literal."""
+    value: object = None
+    if quoted := _QUOTED.fullmatch(line):
+        # A Windows path in quotes has escapes that Python warns of.
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                value = ast.literal_eval(quoted[1])
+            except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+                value = None
+    yield from (value.splitlines() or [""]) if isinstance(value, str) else [line]
+
+
+def _by_process(lines: list[TextLine]) -> list[TextLine]:
+    """Processes that print at once mix their lines, and one's row would land in another's table."""
+    groups: dict[str, list[TextLine]] = {}
+    tag = ""
+    for number, text in lines:
+        found = _PROCESS.match(text)
+        # A logger tags only the first line of a message.
+        tag = found[1] if found else tag
+        groups.setdefault(tag, []).append(TextLine(number, text[found.end() if found else 0 :]))
+    # Line numbers look like srun's tags, but never repeat.
+    if 2 * len(groups) > len(lines):
+        return lines
+    return [line for group in groups.values() for line in group]
