@@ -1,0 +1,175 @@
+"""What changed between two program reports, leaving aside how values happen to be named.
+
+Lines are matched with their names blanked. A matched line still counts as changed if it reads
+another value than its partner does, so `sub a b` differs from `sub b a`.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from jaxmagic._src.model.program import STAGES, Change, Program, Programs, Stage
+
+_CONTEXT = 2
+# Beyond this, matching on every common line takes too long, and only the rarer ones anchor.
+_EXACT_LINES = 4_000
+_FIGURES = ("equations", "flops", "argument_bytes", "output_bytes", "temp_bytes", "alias_bytes")
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_HLO_NOISE = re.compile(
+    rf", metadata=\{{(?:{_STRING}|[^\"}}])*\}}|/\*index=\d+\*/|, channel_id=\d+|, stack_frame_id=\d+"
+)
+_HLO_TABLE = re.compile(r"\d+ [\"{]|(?:FileNames|FunctionNames|FileLocations|StackFrames)$")
+_HLO_PARAMETER = re.compile(r"(?<=[( ])[\w.\-]+: ")
+_MODULE_NAME = re.compile(r"^(HloModule |module @)[^\s,]+")
+_ADDRESS = re.compile(
+    r" at 0x[0-9a-f]+|(?<=backend_config = \")\d{9,}|(?<=backend_config=\")\d{9,}"
+)
+_BINDER = r"(?!inf:|nan:)[a-z_]+:\S+ "
+_JAXPR_BREAK = re.compile(rf"(?<!\S)(?:(?:{_BINDER})+= |in \()|\{{ lambda|(?<=\}})\)?\]")
+_JAXPR_NAME = re.compile(
+    r"(?P<defined>(?<!\S)(?!inf:|nan:)[a-z_]+(?=:))|(?<![^\s(])(?P<used>[a-z]+)(?![^\s,);])"
+)
+_SIGIL_NAME = re.compile(
+    r"(?P<defined>%[\w.\-]+(?=(?::\d+)? = |: | \(.*\{$))|(?P<used>%[\w.\-]+)|@[\w.]+?_\d+\b"
+)
+
+
+class _Line(NamedTuple):
+    text: str
+    # The text without its names.
+    form: str
+    defined: tuple[str, ...]
+    used: tuple[str, ...]
+
+
+def _jaxpr_lines(text: str) -> Iterator[str]:
+    """One equation a line: where JAX wraps a line depends on the lengths of the names."""
+    flat = re.sub(r"(?<=[\[(]) | (?=[\])])", "", " ".join(text.split()))
+    for line in _JAXPR_BREAK.sub(r"\n\g<0>", flat).split("\n"):
+        yield line.strip().removesuffix(";")
+
+
+def _lines(text: str, stage: Stage) -> list[_Line]:
+    text = _ADDRESS.sub("", text)
+    if stage == "jaxpr":
+        rows, names = list(_jaxpr_lines(text)), _JAXPR_NAME
+    else:
+        rows = [row for row in _HLO_NOISE.sub("", text).split("\n") if not _HLO_TABLE.match(row)]
+        names = _SIGIL_NAME
+    known: set[str] = set()
+    return [_line(row, names, known, stage) for row in rows if row.strip()]
+
+
+def _line(text: str, names: re.Pattern[str], known: set[str], stage: Stage) -> _Line:
+    defined, used = [], []
+
+    def blank(found: re.Match[str]) -> str:
+        if found["defined"]:
+            defined.append(found[0])
+            known.add(found[0])
+        elif not found["used"]:
+            return found[0].rpartition("_")[0]
+        elif stage != "jaxpr" or (found[0] in known and text[: found.start()][-2:] != "= "):
+            used.append(found[0])
+        else:
+            return found[0]
+        return "%"
+
+    form = _MODULE_NAME.sub(r"\1", names.sub(blank, text))
+    if stage == "hlo" and text.endswith("{"):
+        form = _HLO_PARAMETER.sub("", form)
+    return _Line(text, form, tuple(defined), tuple(used))
+
+
+def _matches(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[int, int]]:
+    shortest = min(len(old), len(new))
+    head = next((i for i in range(shortest) if old[i] != new[i]), shortest)
+    tail = next((i for i in range(shortest - head) if old[~i] != new[~i]), shortest - head)
+    yield from ((i, i) for i in range(head))
+    middles = old[head : len(old) - tail], new[head : len(new) - tail]
+    matcher = SequenceMatcher(None, *middles, autojunk=max(map(len, middles)) > _EXACT_LINES)
+    for i, j, size in matcher.get_matching_blocks():
+        yield from ((head + i + k, head + j + k) for k in range(size))
+    yield from ((len(old) - k, len(new) - k) for k in range(tail, 0, -1))
+
+
+def _marked(old: Sequence[_Line], new: Sequence[_Line]) -> Iterator[str]:
+    """Every line, after " ", "-" or "+"."""
+    # The partner of each value, by the place of its definition. Those on changed lines have none.
+    old_places: dict[str, object] = {}
+    new_places: dict[str, object] = {}
+    i = j = 0
+    pairs = _matches([line.form for line in old], [line.form for line in new])
+    for to_i, to_j in (*pairs, (len(old), len(new))):
+        for sign, lines, places in (("-", old[i:to_i], old_places), ("+", new[j:to_j], new_places)):
+            for line in lines:
+                places.update((name, (None, n)) for n, name in enumerate(line.defined))
+                yield sign + line.text
+        if to_i == len(old):
+            return
+        before, after = old[to_i], new[to_j]
+        if list(map(old_places.get, before.used)) == list(map(new_places.get, after.used)):
+            yield " " + after.text
+        else:
+            yield from ("-" + before.text, "+" + after.text)
+        old_places.update((name, (to_i, n)) for n, name in enumerate(before.defined))
+        new_places.update((name, (to_i, n)) for n, name in enumerate(after.defined))
+        i, j = to_i + 1, to_j + 1
+
+
+def diff(old: str, new: str, stage: Stage) -> tuple[str, int, int]:
+    """The changed lines with a little context, and how many were added and removed."""
+    marked = list(_marked(_lines(old, stage), _lines(new, stage)))
+    changed = [number for number, line in enumerate(marked) if line[0] != " "]
+    near = {n + step for n in changed for step in range(-_CONTEXT, _CONTEXT + 1)}
+    shown: list[str] = []
+    for number, line in enumerate(marked):
+        if number in near:
+            shown += [line] if shown and number - 1 in near else ["@@", line]
+    added = sum(marked[number][0] == "+" for number in changed)
+    return "\n".join(shown), added, len(changed) - added
+
+
+def _pairs(old: Sequence[Program], new: Sequence[Program]) -> Iterator[tuple[int | None, ...]]:
+    """By name and then in order. Two that are left over are taken for a renamed function."""
+    free = list(range(len(old)))
+    partners: dict[int, int | None] = {}
+    for index, program in enumerate(new):
+        partner = partners[index] = next((i for i in free if old[i].name == program.name), None)
+        if partner is not None:
+            free.remove(partner)
+    alone = [index for index, partner in partners.items() if partner is None]
+    if len(alone) == len(free) == 1:
+        partners[alone[0]] = free.pop()
+    yield from ((partner, index) for index, partner in partners.items())
+    yield from ((partner, None) for partner in free)
+
+
+def changes(earlier: Programs, later: Programs) -> tuple[Change, ...]:
+    """One entry for each program and each stage that both sides built."""
+    found = []
+    for i, j in _pairs(earlier.programs, later.programs):
+        old = None if i is None else earlier.programs[i]
+        new = None if j is None else later.programs[j]
+        sides = [side for side in (old, new) if side is not None]
+        pairs = {name: (getattr(old, name, None), getattr(new, name, None)) for name in _FIGURES}
+        figures = {
+            name: (a, b) for name, (a, b) in pairs.items() if a is not None and b not in (None, a)
+        }
+        for stage in STAGES:
+            if all(getattr(side, stage) is not None for side in sides):
+                text, added, removed = diff(getattr(old, stage, ""), getattr(new, stage, ""), stage)
+                found.append(
+                    Change(
+                        program=j,
+                        name=sides[-1].name,
+                        stage=stage,
+                        added=added,
+                        removed=removed,
+                        diff=text,
+                        figures=figures,
+                    )
+                )
+    return tuple(found)

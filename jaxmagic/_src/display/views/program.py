@@ -1,0 +1,98 @@
+"""The view of a program report: a summary, what changed, and the linked panes."""
+
+from collections.abc import Iterator
+
+from jaxmagic._src.display.view import Block, Choice, Code, Custom, Fact, Note, View
+from jaxmagic._src.display.views import program_panes, program_tables
+from jaxmagic._src.display.views.compiles import compiles_tabs
+from jaxmagic._src.model import units
+from jaxmagic._src.model.program import STAGE_TITLES, STAGES, Change, Programs
+
+_FIGURES = {
+    "equations": ("equations", "{:,}".format),
+    "flops": ("FLOPs", units.flops),
+    "argument_bytes": ("arguments", units.size),
+    "output_bytes": ("outputs", units.size),
+    "temp_bytes": ("temporary", units.size),
+    "alias_bytes": ("reused", units.size),
+}
+
+
+def view(record: Programs) -> View:
+    blocks: list[Block] = []
+    tabs = program_tables.tabs(record) + (compiles_tabs(record.compiles) if record.ran else [])
+    if tabs:
+        blocks.append(Choice(tabs))
+    gaps = dict.fromkeys(gap for program in record.programs for gap in program.flops_gaps)
+    if gaps:
+        blocks.append(Note(f"The FLOPs are incomplete: {'; '.join(gaps)}."))
+    blocks += _changes(record)
+    if record.programs:
+        blocks.append(program_panes.panes(record))
+    elif record.eager_ops:
+        blocks.append(Note("Only eager ops ran. `--disable-jit` shows the program of each."))
+    return View(_headline(record), facts=list(_facts(record)), blocks=blocks)
+
+
+def _headline(record: Programs) -> str:
+    programs = record.programs
+    if not programs:
+        return "No jitted program ran" if record.ran else "No program was traced"
+    if len(programs) > 1:
+        calls = units.plural(sum(program.calls for program in programs), "call")
+        return f"{len(programs):,} programs in {calls}"
+    (program,) = programs
+    parts = [] if program.equations is None else [units.plural(program.equations, "equation")]
+    if program.hlo is not None:
+        parts.append(units.plural(len(record.fusions), "fusion"))
+    return f"`{program.name}`: {', '.join(parts)}" if parts else f"`{program.name}`"
+
+
+def _facts(record: Programs) -> Iterator[Fact]:
+    programs = record.programs
+    if programs and all(program.flops is not None for program in programs):
+        total = units.flops(sum((program.flops or 0) * program.calls for program in programs))
+        mark = " (incomplete)" if any(program.flops_gaps for program in programs) else ""
+        yield Fact("work", total + mark, "Floating-point operations of all calls, on all devices.")
+    for kind, label in (("copy", "copies"), ("collective", "collectives")):
+        if rows := [row for row in record.transfers if row.kind == kind]:
+            size = units.size(sum(row.bytes for row in rows))
+            yield Fact(label, f"{len(rows):,} ({size})", "Each counted once, on one device.")
+    donated = [row for row in record.inputs if row.donation]
+    states = [
+        f"{len(rows):,} {state} ({units.size(sum(row.bytes or 0 for row in rows))})"
+        for state in ("used", "unused", "undecided")
+        if (rows := [row for row in donated if row.donation == state])
+    ]
+    if states:
+        yield Fact("donation", ", ".join(states), "Donated inputs whose buffer an output reuses.")
+    if calls := sum(op.calls for op in record.eager_ops):
+        yield Fact("eager ops", f"{calls:,}", "Calls of library functions outside any jit.")
+
+
+def _changes(record: Programs) -> Iterator[Block]:
+    """For each program, the stage that the report opens on, or the nearest that both sides have."""
+    by_program: dict[tuple[int | None, str], Change] = {}
+    wanted = STAGES.index(record.stage)
+    for change in sorted(record.changes, key=lambda c: abs(STAGES.index(c.stage) - wanted)):
+        by_program.setdefault((change.program, change.name), change)
+    for change in by_program.values():
+        yield Note(_change_summary(change))
+        if change.diff:
+            payload = {"stage": change.stage, "text": change.diff}
+            yield Custom("ir-diff", payload, [Code(change.diff)])
+
+
+def _change_summary(change: Change) -> str:
+    if change.program is None:
+        return f"`{change.name}` is only in the earlier report."
+    subject = f"The {STAGE_TITLES[change.stage]} of `{change.name}`"
+    if not change.diff:
+        return f"{subject} has not changed, apart from names."
+    figures = [
+        f"; {label} {show(change.figures[name][0])} → {show(change.figures[name][1])}"
+        for name, (label, show) in _FIGURES.items()
+        if name in change.figures
+    ]
+    lines = f"{units.plural(change.added, 'line')} added, {change.removed:,} removed"
+    return f"{subject} has {lines}{''.join(figures)}."

@@ -1,0 +1,142 @@
+"""`%jaxpr` and `%hlo`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from traitlets import Bool, Unicode
+
+from jaxmagic._src.api import runs
+from jaxmagic._src.magics.magic import Magic
+from jaxmagic._src.measure import environment
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.model.program import Programs, Stage
+
+if TYPE_CHECKING:
+    from jaxmagic._src.measure.program.session import Options
+
+
+class _Explorer(Magic):
+    usage = "f(x)"
+
+    diff = Unicode(
+        None,
+        allow_none=True,
+        help="Show what changed against an earlier report: a variable, or a saved .json file.",
+    ).tag(flag="--diff", metavar="REPORT")
+    disable_jit = Bool(
+        help="Use `jax.disable_jit()`, and list each op as a program of its own."
+    ).tag(flag="--disable-jit")
+
+    def stage(self) -> Stage:
+        raise NotImplementedError
+
+    def compiles(self) -> bool:
+        return True
+
+    def run(self) -> object:
+        __tracebackhide__ = True
+        from jaxmagic._src.api.profile import require
+
+        require("jax")
+        from jaxmagic._src.api import program
+
+        statement = self.statement()
+        options = program.Options(
+            stage=self.stage(),
+            compiles=self.compiles(),
+            disable_jit=self.disable_jit,
+            earlier=program.earlier_programs(self._earlier()),
+        )
+        if self.body is not None:
+            return self.run_as_cell(program.watch_statement(statement, options), statement.run)
+        self._trace(statement, options)
+        return None
+
+    def _trace(self, statement: Statement, options: "Options") -> None:
+        __tracebackhide__ = True
+        from jaxmagic._src.api import program
+        from jaxmagic._src.measure.program.callees import NotACall
+
+        try:
+            report = program.trace_statement(statement, options)
+        except NotACall as error:
+            raise self.misuse(str(error)) from None
+        except Exception as error:
+            if findings := runs.explain(error):
+                record = Programs(environment=environment.current(), stage=options.stage)
+                self.show(runs.publish(record.with_findings(findings)))
+            raise
+        self.show(report)
+
+    def _earlier(self) -> object:
+        if self.diff is None:
+            return None
+        if self.diff in self.namespace:
+            return self.namespace[self.diff]
+        output = re.fullmatch(r"Out\[(\d+)\]", self.diff)
+        if output and int(output[1]) in self.namespace.get("Out", ()):
+            return self.namespace["Out"][int(output[1])]
+        if not Path(self.diff).expanduser().is_file():
+            raise self.misuse(
+                f"`--diff {self.diff}` names no variable and no file; keep a report with `-v NAME`"
+            )
+        return self.diff
+
+
+class Jaxpr(_Explorer):
+    """Show the jaxpr of a call beside your source, line by line.
+
+        %jaxpr state, loss = train_step(state, batch)
+
+    The line form traces and lowers the call. Its argument expressions and the Python around a jit
+    run, but none of your programs does: nothing is donated, updated or bound, and nothing is
+    compiled without `--compile`. A function with no jit is shown as `jax.jit` would make it.
+    Arguments may be `ShapeDtypeStruct`s, and a `Lowered` or `Compiled` may stand for the call.
+
+        %%jaxpr
+        for batch in batches:
+            state, loss = train_step(state, batch)
+
+    The cell form runs as a normal cell, and lists every program that ran, with its calls.
+
+    Point at a line to light up its counterparts, and click to hold them. A click on a value goes
+    to its definition, marks its uses, and draws the ops around it.
+    """
+
+    name = "jaxpr"
+
+    compile = Bool(help="Compile too, for the optimised HLO and the sizes of the buffers.").tag(
+        flag="--compile", config=True
+    )
+
+    def stage(self) -> Stage:
+        return "jaxpr"
+
+    def compiles(self) -> bool:
+        return self.compile
+
+
+class Hlo(_Explorer):
+    """Show what XLA made of a call beside your source: fusions, copies, collectives, donation.
+
+        %hlo -v before train_step(state, batch)
+        %hlo --diff before faster_step(state, batch)
+
+    The line form traces and compiles the call, as `%jaxpr --compile` does, and runs none of your
+    programs. A real call of a jitted function then finds its program already compiled.
+
+        %%hlo
+        state, loss = train_step(state, batch)
+
+    The cell form runs as a normal cell, and lists every program that ran, with its calls.
+    """
+
+    name = "hlo"
+
+    stablehlo = Bool(help="Open on StableHLO, the stage before XLA's optimisations.").tag(
+        flag="--stablehlo", config=True
+    )
+
+    def stage(self) -> Stage:
+        return "stablehlo" if self.stablehlo else "hlo"

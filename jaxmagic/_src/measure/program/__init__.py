@@ -1,0 +1,1 @@
+"""Gets the programs of a call or a cell, and describes them."""

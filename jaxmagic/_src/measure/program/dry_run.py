@@ -1,0 +1,297 @@
+"""Finds the programs of one call without running them.
+
+The call's Python runs. Each program is caught on its way to the device and answered with
+placeholders, so what is found is what the real call would launch, whatever wraps the jit.
+"""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import jax
+
+from jaxmagic._src.jax_compat import dispatch, placeholders, stages
+from jaxmagic._src.jax_compat.dispatch import ProgramCall
+from jaxmagic._src.measure import recorder, sources
+from jaxmagic._src.measure.program import collector
+from jaxmagic._src.measure.program.callees import BuildsAStage, Call, Evaluator, NotACall
+from jaxmagic._src.measure.program.collector import Collector
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.summary import ProgramWatch
+from jaxmagic._src.model.record import Finding, Location
+
+# A loop that waits for something other than a result would otherwise never end.
+_MOST_CALLS = 100_000
+
+
+class _Stop(BaseException):
+    """Ends the user's Python, past its `except Exception`. The argument says why."""
+
+
+class _HoldsAJit(BaseException):
+    """The function that we put under a jit calls a jit of its own."""
+
+
+class DryRun:
+    """`variables` are the user's names that the call mentions."""
+
+    def __init__(
+        self, variables: Mapping[str, object], *, compiles: bool, disable_jit: bool
+    ) -> None:
+        self.collector = Collector()
+        self.watch = ProgramWatch()
+        self.findings: list[Finding] = []
+        self._scopes = [variables]
+        self._compiles, self._disable_jit = compiles, disable_jit
+        self._placeholders = placeholders.Placeholders()
+        self._can_answer = dispatch.can_intercept() and placeholders.available()
+        # Whether JAX's own functions count as programs.
+        self._lists_ops = False
+        self._called = self._probing = False
+        self._calls = 0
+
+    def trace(self, evaluate: Evaluator) -> None:
+        __tracebackhide__ = True
+        try:
+            with self._answering():
+                value = evaluate(self._call)
+                if not self._called:
+                    self._add_stage(value)
+        except _Stop as stop:
+            self._note_stop(stop.args[0], _innermost_line(stop))
+        except Exception as error:
+            if not self._was_read(error):
+                raise
+            self._note_stop("Python needs the values of a result", _innermost_line(error))
+        finally:
+            self._scopes = []
+
+    def check_leaks(self) -> None:
+        """Call once the user's state is back. A cache that we cannot rewind may keep a result."""
+        if len(self._placeholders):
+            gc.collect()
+        if len(self._placeholders):
+            self.findings.append(
+                Finding(
+                    code="placeholder-kept",
+                    severity="warning",
+                    message="Something, such as a cache, kept a result of a program that did not "
+                    "run. Reading that result will fail with `Array has been deleted`.",
+                    fix="Clear that cache; if a jitted function captured the result, call its "
+                    "`clear_cache()`.",
+                )
+            )
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            # These checks would read the placeholders.
+            stack.enter_context(jax.debug_nans(False))
+            stack.enter_context(jax.debug_infs(False))
+            stack.enter_context(jax.disable_jit(False))
+            stack.enter_context(self._placeholders.always_ready())
+            stack.enter_context(stages.compiled_calls(self._see_compiled))
+            stack.enter_context(dispatch.intercept(self._see, every_call=True))
+            yield
+
+    def _was_read(self, error: BaseException) -> bool:
+        return bool(self.collector.found) and placeholders.was_read(error)
+
+    def _call(self, call: Call) -> None:
+        __tracebackhide__ = True
+        self._called = True
+        if stages.ahead_of_time(call.function) is not None:
+            return self._add_stage(call.function)
+        if call.builds_a_stage:
+            return self._add_stage(call.run())
+        if not callable(call.function):
+            call.run()
+        self._scopes.append(call.parameters())
+        if not self._can_answer or any(map(_is_abstract, call.structs())):
+            return self._ahead_of_time(call)
+        call = call.with_arrays(self._placeholders.like)
+        self._scopes.append(call.parameters())
+        if self._disable_jit:
+            self._lists_ops = True
+            with jax.disable_jit():
+                call.run()
+        elif call.is_jitted:
+            self._lists_ops = stages.is_jitted(call.unbound().function)
+            if not self._launches(call):
+                self._under_jit(call)
+        else:
+            self._plain(call)
+
+    def _launches(self, call: Call) -> bool:
+        """Make the call, and say whether that gave a program."""
+        __tracebackhide__ = True
+        before = self._calls
+        result = call.run()
+        if stages.ahead_of_time(result) is not None:
+            self._add_stage(result)
+        return self._calls > before
+
+    def _plain(self, call: Call) -> None:
+        """Only tracing tells a function with no jit from Python around one, without running it."""
+        __tracebackhide__ = True
+        failure: Exception | None = None
+        before = self._calls
+        with closing(Snapshot.of_values({"function": call.function, **call.parameters()})):
+            try:
+                self._probing = True
+                return self._under_jit(call)
+            except (_HoldsAJit, BuildsAStage):
+                pass
+            except Exception as error:
+                if self._calls > before:
+                    raise
+                failure = error
+            finally:
+                self._probing = False
+        try:
+            if self._launches(call):
+                return None
+        except Exception as error:
+            if failure is None or self._calls > before or not placeholders.was_read(error):
+                raise
+        if failure is not None:
+            raise failure
+        return self._under_jit(call)
+
+    def _under_jit(self, call: Call) -> None:
+        __tracebackhide__ = True
+        *attempts, last = call.under_jit()
+        lists_ops, self._lists_ops = self._lists_ops, True
+        try:
+            with recorder.recording(remember=False):
+                if not any(map(self._traces, attempts)):
+                    last.run()
+        finally:
+            self._lists_ops = lists_ops
+        self.findings.append(_not_jitted(call.name))
+
+    def _traces(self, call: Call) -> bool:
+        """False if the function needs the value of a number that was made an input."""
+        before = self._calls
+        try:
+            call.run()
+        except (TypeError, IndexError, ValueError):
+            if self._calls > before:
+                raise
+            return False
+        return True
+
+    def _ahead_of_time(self, call: Call) -> None:
+        """The public route, which knows one program and JAX's own names for its inputs."""
+        __tracebackhide__ = True
+        jitted = call.unbound()
+        if not stages.is_jitted(jitted.function):
+            *_, jitted = call.under_jit()
+        build = getattr(jitted.function, "trace", jitted.function.lower)
+        self._add_stage(build(*jitted.args, **jitted.kwargs))
+
+    def _add_stage(self, value: object) -> None:
+        __tracebackhide__ = True
+        stage = stages.ahead_of_time(value)
+        if stage is None:
+            raise NotACall(f"this is no call, but a value of type {type(value).__name__}")
+        self._calls += 1
+        if self.collector.is_new(stage):
+            program = stages.of_object(stage)
+            found = self.collector.add(stage, program, program.argument_names())
+            if isinstance(stage, jax.stages.Traced):
+                self._lower(found, lambda: stages.lowering_of(stage.lower()))
+            if self._compiles:
+                program.compile()
+
+    def _lower(self, found: collector.Found, lower: Callable[[], Any]) -> None:
+        """A kernel for another backend has a jaxpr all the same."""
+        __tracebackhide__ = True
+        try:
+            found.stages.lowering = lower()
+        except (NotImplementedError, ValueError, RuntimeError) as error:
+            if self._compiles and not self._was_read(error):
+                raise
+            found.failure = f"lowering failed: {str(error).partition(chr(10))[0]}"
+
+    def _see_compiled(self, compiled: Any, proceed: Callable[[], object]) -> object:
+        if self._probing:
+            raise _HoldsAJit
+        self._add_stage(compiled)
+        raise _Stop("Python calls a `Compiled` object")
+
+    def _see(self, call: ProgramCall) -> None:
+        __tracebackhide__ = True
+        # A constant that is computed during tracing stays in JAX's cache, so it has to be real.
+        if stages.is_tracing(collector.frames()):
+            return
+        if self._probing and collector.calls_programs(call.jaxpr.jaxpr):
+            raise _HoldsAJit
+        is_op = collector.is_op(call)
+        if is_op and not self._lists_ops:
+            self.collector.count_op(call)
+            waits = any(value in self._placeholders for value in call.args)
+            if waits or call.jaxpr.effects or any(call.donated):
+                call.substitute(self._placeholders.results(call, None, named=False))
+            return
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            raise _Stop(f"Python has made {_MOST_CALLS:,} calls")
+        executable = self._note(call, is_op)
+        call.substitute(self._placeholders.results(call, executable, named=not is_op))
+
+    def _note(self, call: ProgramCall, is_op: bool) -> Any:
+        """Add the program, or count its call. Returns its executable, if that has been built."""
+        __tracebackhide__ = True
+        if self._disable_jit and is_op:
+            self.collector.count_op(call)
+        key = call.jaxpr, call.donated, tuple(getattr(a, "sharding", None) for a in call.args)
+        if not self.collector.is_new(key):
+            known = self.collector.found.get(key)
+            return known and known.stages.executable
+        program = stages.of_call(call)
+        names = collector.input_names(call, program, *self._scopes)
+        names = [n or self._placeholders.name(a) for n, a in zip(names, call.args, strict=True)]
+        found = self.collector.add(key, program, names)
+        found.is_op = is_op
+        self._lower(found, lambda: stages.lower_call(call))
+        if self._compiles:
+            program.compile()
+        self.watch.see(stages.DryCall(call.args, call.params, call._proceed, program.executable))
+        return program.executable
+
+    def _note_stop(self, reason: str, location: Location | None) -> None:
+        self.findings.append(
+            Finding(
+                code="trace-stopped",
+                severity="note",
+                message=f"{reason} here, so tracing stopped. Any later programs are missing.",
+                fix="The cell forms, `%%jaxpr` and `%%hlo`, run the code and list every program.",
+                locations=(location,) if location else (),
+            )
+        )
+
+
+def _is_abstract(struct: jax.ShapeDtypeStruct) -> bool:
+    """Whether no array could have this type: its mesh has no devices, or its shape is symbolic."""
+    mesh = getattr(struct.sharding, "mesh", None)
+    symbolic = any(map(jax.export.is_symbolic_dim, struct.shape))
+    return symbolic or isinstance(mesh, jax.sharding.AbstractMesh)
+
+
+def _not_jitted(name: str) -> Finding:
+    return Finding(
+        code="traced-under-jit",
+        severity="note",
+        message=f"`{name}` is not jitted. This is the program that `jax.jit` would make of it.",
+    )
+
+
+def _innermost_line(error: BaseException) -> Location | None:
+    location, entry = None, error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        location = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or location
+        entry = entry.tb_next
+    return location
