@@ -118,6 +118,8 @@ class Step:
 
     start_ns: int
     duration_ns: int
+    # Far slower than the usual step.
+    outlier: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,17 @@
+"""Traces of the XLA profiler, from a CPU, GPU or TPU, read into a profile."""
+
+from jaxmagic._src.readers.xspace.attribution import Caller, Callers
+from jaxmagic._src.readers.xspace.building import build_profile
+from jaxmagic._src.readers.xspace.loading import is_jax_json, is_xspace, read_path
+from jaxmagic._src.readers.xspace.trace import Trace, read_trace
+
+__all__ = [
+    "Caller",
+    "Callers",
+    "Trace",
+    "build_profile",
+    "is_jax_json",
+    "is_xspace",
+    "read_path",
+    "read_trace",
+]

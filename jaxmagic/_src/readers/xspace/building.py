@@ -1,0 +1,216 @@
+"""A trace as a profile: ops, lines, devices, steps and the timeline."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.model.events import EventKind
+from jaxmagic._src.model.profile import Module, Profile
+from jaxmagic._src.model.record import Environment
+from jaxmagic._src.readers.files import Progress
+from jaxmagic._src.readers.intervals import Ints, distinct, whole_parts
+from jaxmagic._src.readers.xspace import caveats, device_time
+from jaxmagic._src.readers.xspace.attribution import Callers, Locate, locate_anywhere
+from jaxmagic._src.readers.xspace.host import FENCE, HIDDEN, Host, event_kinds
+from jaxmagic._src.readers.xspace.host_rows import host_rows
+from jaxmagic._src.readers.xspace.op_rows import Tally, line_table, op_table, stack_table
+from jaxmagic._src.readers.xspace.sites import Site, place
+from jaxmagic._src.readers.xspace.steps import find_steps
+from jaxmagic._src.readers.xspace.timeline import timeline
+from jaxmagic._src.readers.xspace.trace import Trace
+from jaxmagic._src.readers.xspace.work import OpType, Work
+
+Window = tuple[int, int]
+
+
+def build_profile(
+    trace: Trace,
+    *,
+    locate: Locate = locate_anywhere,
+    callers: Callers | None = None,
+    window: Window | None = None,
+    hlo_text: Callable[[bytes], str | None] | None = None,
+    progress: Progress | None = None,
+    host_kinds: Mapping[str, EventKind] | None = None,
+    backend: str | None = None,
+) -> Profile:
+    """All that a trace tells by itself.
+
+    `window` is the start and end of what was measured, in the trace's nanoseconds. `hlo_text`
+    prints an HloModuleProto. `host_kinds` gives host events a kind by name, and so puts jaxmagic's
+    own on the timeline. `backend` is JAX's default one, which a trace with no device events omits.
+    """
+    if progress:
+        progress(f"placing {len(trace.work):,} ops on their lines")
+    work = _shown_work(trace, window)
+    host, kinds = _shown_host(trace.host, host_kinds or {}, window)
+    start_ns, end_ns = window or _extent(host, work)
+    counted = np.array([_is_work(op) for op in trace.catalog.types], bool).take(work.type)
+    shares = device_time.share_out(work, counted)
+    sites, site = _sites(trace, work, callers, locate)
+    tallies = _tallies(trace, work, sites, site, shares)
+
+    modules, module_of_program = _modules(trace, sites, hlo_text)
+    ops, op_of_site = op_table(tallies, trace.programs, module_of_program)
+    lines, line_of_site = line_table(tallies)
+    run_compute_ns = np.bincount(work.run + 1, shares.compute_ps, len(trace.runs) + 1)[1:] / 1000
+    run_compute_ns = np.rint(run_compute_ns).astype(np.int64)
+    annotations, host_op = host_rows(host, kinds, trace.runs, run_compute_ns)
+    host_op[host_op >= 0] += len(ops)
+    jitted = np.zeros(len(trace.runs) + 1, bool)
+    jitted[work.run[np.array([_sets_pace(each) for each in sites], bool).take(site)]] = True
+    steps = find_steps(trace, host.take(np.flatnonzero(host.is_step)), run_compute_ns, jitted[:-1])
+    activity = np.array([_activity(each) for each in sites], np.uint8).take(site)
+    devices, busy_ns = device_time.device_rows(trace, work, activity, end_ns - start_ns)
+
+    environment = _environment(trace, backend)
+    profile = Profile(
+        framework="jax",
+        environment=environment,
+        wall_ns=end_ns - start_ns,
+        device_busy_ns=busy_ns,
+        compute_ns=sum(line.compute_ns for line in lines),
+        steps=len(steps) or None,
+        ops=(*ops, *annotations),
+        lines=lines,
+        events=timeline(trace, host, kinds, host_op, work, op_of_site[site], line_of_site[site]),
+        step_times=steps,
+        stacks=stack_table(tallies),
+        devices=devices,
+        modules=modules,
+        start_time_ns=trace.start_time_ns,
+        unknown=caveats.unknown(trace, ops),
+        estimated=caveats.estimated(ops),
+    )
+    if not steps:
+        profile.unknown["steps"] = "there is no StepTraceAnnotation, and no jitted function repeats"
+    if caveats.lacks_device_events(trace, environment.backend):
+        reasons = dict.fromkeys(("compute_ns", "device_busy_ns"), "the trace has no device events")
+        profile.unknown.update(reasons)
+        profile = replace(profile, compute_ns=None, device_busy_ns=None, devices=())
+    return profile.with_findings(caveats.findings(trace, environment.backend, ops))
+
+
+def _shown_work(trace: Trace, window: Window | None) -> Work:
+    fences = {index for index, program in enumerate(trace.programs) if FENCE in program.name}
+    work = trace.work
+    work = work.where(
+        np.array([t.program not in fences for t in trace.catalog.types], bool)[work.type]
+    )
+    if window is None:
+        return work
+    start_ps, end_ps = window[0] * 1000, window[1] * 1000
+    work = work.where((work.end_ps >= start_ps) & (work.start_ps <= end_ps))
+    return replace(
+        work, start_ps=np.maximum(work.start_ps, start_ps), end_ps=np.minimum(work.end_ps, end_ps)
+    )
+
+
+def _shown_host(
+    host: Host, given: Mapping[str, EventKind], window: Window | None
+) -> tuple[Host, NDArray[np.uint8]]:
+    kinds = event_kinds(host, given)
+    shown = kinds != HIDDEN
+    if window:
+        shown &= (host.end_ns >= window[0]) & (host.start_ns <= window[1])
+    return host.take(np.flatnonzero(shown)), kinds[shown]
+
+
+def _extent(host: Host, work: Work) -> Window:
+    spans = [(host.start_ns.min(), host.end_ns.max())] if len(host) else []
+    spans += [(work.start_ps.min() // 1000, -(-work.end_ps.max() // 1000))] if len(work) else []
+    return int(min((s for s, _ in spans), default=0)), int(max((e for _, e in spans), default=0))
+
+
+def _is_work(op: OpType) -> bool:
+    """A copy that no program asked for is a transfer alone, and no part of `compute_ns`."""
+    return op.program is not None or not op.is_transfer
+
+
+def _sets_pace(site: Site) -> bool:
+    """With no frames to tell, a program may be the user's."""
+    return site.jitted or not site.stack
+
+
+def _activity(site: Site) -> int:
+    if site.op.is_transfer:
+        return device_time.TRANSFER
+    collective = site.description.category == "collective"
+    return device_time.COMMUNICATION if collective else device_time.COMPUTE
+
+
+def _sites(
+    trace: Trace, work: Work, callers: Callers | None, locate: Locate
+) -> tuple[list[Site], Ints]:
+    """The distinct sites, and each event's."""
+    entries = [*(callers.entries if callers else ()), None]
+    if callers:
+        caller = np.append(np.asarray(callers.of_run, np.int64), -1).take(work.run)
+        first, site = distinct(work.type, caller)
+        its_callers = [entries[each] for each in caller[first].tolist()]
+    else:
+        first, site = distinct(work.type)
+        its_callers = [None] * len(first)
+    holders = set(np.unique(work.type[work.height > 0]).tolist())
+    pairs = list(zip(work.type[first].tolist(), its_callers, strict=True))
+    return place(trace.catalog, pairs, holders, locate), site
+
+
+def _tallies(
+    trace: Trace, work: Work, sites: list[Site], site: Ints, shares: device_time.Shares
+) -> list[Tally]:
+    def summed(values: Ints) -> list[int]:
+        totals = np.zeros(len(sites), np.int64)
+        np.add.at(totals, site, values)
+        return [int(each) for each in totals]
+
+    events = np.bincount(site, minlength=len(sites))
+    runs = events
+    if any(each.op.kernel for each in sites):
+        runs = np.bincount(site[distinct(site, work.run)[0]], minlength=len(sites))
+    device = np.zeros(len(sites), np.int32)
+    device[site] = work.device
+    total_ns = (shares.total_ps + 500) // 1000
+    compute_ns = whole_parts(np.bincount(site, shares.compute_ps, len(sites)), total_ns).tolist()
+    self_ps, total_ps = summed(shares.self_ps), summed(work.end_ps - work.start_ps)
+    # The bytes of a kind of copy are known as one sum, which goes to the first of its sites.
+    firsts = {each.op: each for each in reversed(sites)}
+    return [
+        Tally(
+            site=each,
+            on_cpu=trace.catalog.devices[device[i]].backend == "cpu",
+            events=int(events[i]),
+            runs=int(runs[i]),
+            self_ps=self_ps[i],
+            total_ps=total_ps[i],
+            compute_ns=compute_ns[i] if _is_work(each.op) else None,
+            bytes_copied=each.op.bytes_copied if firsts[each.op] is each else None,
+        )
+        for i, each in enumerate(sites)
+    ]
+
+
+def _modules(
+    trace: Trace, sites: list[Site], hlo_text: Callable[[bytes], str | None] | None
+) -> tuple[tuple[Module, ...], dict[int, int]]:
+    modules: list[Module] = []
+    position = {}
+    for index in sorted({each.op.program for each in sites if each.op.program is not None}):
+        program = trace.programs[index]
+        if hlo_text and program.hlo and (text := hlo_text(bytes(program.hlo.data))):
+            position[index] = len(modules)
+            modules.append(Module(name=program.name, hlo=text))
+    return tuple(modules), position
+
+
+def _environment(trace: Trace, backend: str | None) -> Environment:
+    devices = trace.catalog.devices
+    main = [each for each in devices if each.backend == devices[0].backend]
+    return Environment(
+        backend=main[0].backend if main else backend,
+        device_kind=main[0].kind if main else None,
+        device_count=len(main) or None,
+        host=trace.host_name,
+    )

@@ -1,0 +1,103 @@
+"""What an op is: its category, what it fuses, its shapes, its FLOPs and its `named_scope`."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from jaxmagic._src.model.record import Category
+from jaxmagic._src.readers import categories
+from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
+from jaxmagic._src.readers.xspace.work import OpType
+
+_JIT = re.compile(r"\b(p?jit|pmap|xla_pmap)\([^()]*\)")
+_TRANSFORM = re.compile(r"\b(jvp|transpose|vmap|shard_map|remat|checkpoint|custom_\w+)\(([^()]*)\)")
+# The parts that JAX itself adds to a name stack. An einsum adds its formula.
+_STRUCTURE = re.compile(
+    r"while|body|body_pred|cond|branch_\d+_fun|scan|closed_call|core_call|checkpoint|remat\d?"
+    r"|rematted_computation|shard_map|shmap_body|custom_(jvp|vjp|lin)\w*|.*->.*|"
+)
+_OPCODE_IN_TEXT = re.compile(r"(?:^|\s)([a-z][a-z\-]*)\(")
+_LAYOUT = re.compile(r"\{[^{}]*\}")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Description:
+    """`flops` and `bytes_accessed` are those of one call."""
+
+    category: Category
+    label: str | None = None
+    shapes: str | None = None
+    flops: int | None = None
+    bytes_accessed: int | None = None
+
+
+def contents(hlo: HloModule, instruction: Instruction, *, ran_whole: bool) -> list[Instruction]:
+    """What a fusion holds. XLA also wraps a small loop in a call that runs as one op."""
+    opaque = instruction.opcode == "fusion" or (instruction.opcode == "call" and ran_whole)
+    return hlo.inside(instruction) if opaque else []
+
+
+def describe(op: OpType, instruction: Instruction | None, inside: list[Instruction]) -> Description:
+    category, label, shapes, flops = categories.kernel_category(op.name), None, None, None
+    if instruction:
+        shapes, flops = instruction.signature(), instruction.flops()
+        category = categories.opcode_category(instruction.opcode, instruction.target)
+        label = instruction.target or None
+        if inside:
+            opcodes = [each.opcode for each in inside]
+            targets = [each.target for each in inside if each.opcode == "custom-call"]
+            category = categories.fusion_category(opcodes, targets)
+            label = categories.fusion_label(opcodes) or None
+            counts = [count for each in inside if (count := each.flops()) is not None]
+            flops = sum(counts) if counts else None
+            if "while" in opcodes:
+                category = "control-flow"
+    elif found := _OPCODE_IN_TEXT.search(text := _LAYOUT.sub("", op.text)):
+        shapes = f"-> {text[: found.start()]}"
+        kind = str(op.stats.get("hlo_category", ""))
+        category = _known(
+            categories.opcode_category(found[1], op.name), _tpu_category(kind), category
+        )
+    else:
+        opcode = re.sub(r"\..*", "", op.name.removeprefix("wrapped_")).replace("_", "-")
+        category = _known(categories.opcode_category(opcode), category)
+    if op.is_transfer and op.program is None:
+        category = "data-movement"
+    # A TPU's compiler turns each matmul into a convolution.
+    if category == "conv" and op.op_name.endswith("dot_general"):
+        category = "matmul"
+    return Description(
+        category=category,
+        label=label,
+        shapes=shapes,
+        flops=_count(op, "flops") or flops,
+        bytes_accessed=_count(op, "bytes_accessed"),
+    )
+
+
+def _known(*guesses: Category) -> Category:
+    return next((guess for guess in guesses if guess != "other"), "other")
+
+
+def _tpu_category(kind: str) -> Category:
+    named: dict[str, Category] = {"loop fusion": "elementwise", "data formatting": "data-movement"}
+    return named.get(kind) or categories.kernel_category(kind)
+
+
+def _count(op: OpType, stat: str) -> int | None:
+    value = op.stats.get(stat)
+    return value if isinstance(value, int) and value > 0 else None
+
+
+def is_backward(op_name: str) -> bool:
+    return "transpose(jvp(" in op_name or "transpose(vmap(jvp(" in op_name
+
+
+@lru_cache(maxsize=8192)
+def scope_of(op_name: str) -> str | None:
+    """The user's `named_scope`s in a name stack: `a/b` for `jit(f)/jvp(a)/b/mul`."""
+    # XLA joins the names of instructions that it merges.
+    path = _JIT.sub("", op_name.partition(";")[0].rpartition("/")[0])
+    while (unwrapped := _TRANSFORM.sub(r"\2", path)) != path:
+        path = unwrapped
+    return "/".join(part for part in path.split("/") if not _STRUCTURE.fullmatch(part)) or None

@@ -1,0 +1,107 @@
+"""Which call on the host launched each run of a program."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.readers.intervals import Ints, enclosing, groups
+from jaxmagic._src.readers.xspace.host import Host, name_kind
+
+_EXECUTE = re.compile(r"\w+Executable::Execute|PJRT_LoadedExecutable_Execute$")
+_CALL = re.compile(r"(?:Pjit|JaxPmap)Function\((?:jit\()?(.*)\)", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Launches:
+    """Each handing of a program to the runtime, in order. `function` is a key of `functions`.
+
+    `call_ns` is when the jitted call began, so any compiling lies between it and `start_ns`.
+    """
+
+    start_ns: Ints
+    end_ns: Ints
+    call_ns: Ints
+    thread: NDArray[np.int32]
+    function: Ints
+    functions: dict[str, int]
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+    def functions_of(self, programs: Sequence[str]) -> Ints:
+        """The key of the function that each program was compiled from, or -2."""
+        keys = {
+            name: self.functions.get(bare_name(name.partition("_")[2]), -2)
+            for name in set(programs)
+        }
+        return np.array([keys[name] for name in programs], np.int64)
+
+    def around(self, time_ns: Ints, thread: NDArray[np.int32]) -> Ints:
+        """The launch that each thread was in at each time, or -1."""
+        found = np.full(len(time_ns), -1)
+        on_thread = dict(groups(self.thread))
+        for key, rows in groups(thread):
+            if key in on_thread:
+                own = on_thread[key]
+                last = np.searchsorted(self.start_ns[own], time_ns[rows], "right") - 1
+                inside = (last >= 0) & (time_ns[rows] <= self.end_ns[own[last]])
+                found[rows[inside]] = own[last[inside]]
+        return found
+
+
+def bare_name(function: str) -> str:
+    """What a function's name and its program's have in common: `<lambda>` compiles to `_lambda`."""
+    return re.sub(r"[^A-Za-z0-9]", "", function)
+
+
+def find_launches(host: Host) -> Launches:
+    events = host.where(lambda name: _EXECUTE.match(name) or name_kind(name) == "dispatch")
+    executes, end_ns = events.named(_EXECUTE.match), events.end_ns
+    parent = enclosing(events.start_ns, end_ns, events.thread)
+    rows = np.flatnonzero(executes & (parent >= 0) & ~executes[parent])
+    functions: dict[str, int] = {}
+    calls = map(_CALL.fullmatch, host.names)
+    keys = [functions.setdefault(bare_name(c[1]), len(functions)) if c else -1 for c in calls]
+    function = np.array(keys, np.int64).take(events.name)
+    # A first call goes through Python, which puts one more event in between.
+    call = parent[rows]
+    call = np.where((function[call] < 0) & (parent[call] >= 0), parent[call], call)
+    return Launches(
+        start_ns=events.start_ns[rows],
+        end_ns=end_ns[rows],
+        call_ns=events.start_ns[call],
+        thread=events.thread[rows],
+        function=function[call],
+        functions=functions,
+    )
+
+
+def pair(launches: Launches, start_ns: Ints, function: Ints, known: Ints) -> Ints:
+    """The launch of each run, or -1, given those that are `known` already.
+
+    Nothing in a trace links the two, but a device starts runs in the order of their launches. A run
+    that had no ops to name it has the `function` -1.
+    """
+    found = known.copy()
+    free = np.ones(len(launches) + 1, bool)
+    free[known] = False
+    open_launches = np.flatnonzero(free[:-1])
+    open_runs = np.flatnonzero(known < 0)
+    open_runs = open_runs[np.argsort(start_ns[open_runs], kind="stable")]
+    called, ran = launches.function[open_launches], function[open_runs]
+    if len(called) == len(ran) and ((called == ran) | (called < 0) | (ran < 0)).all():
+        found[open_runs] = open_launches
+    else:
+        by_function = dict(groups(called))
+        for key, some in groups(ran):
+            its_launches = open_launches[by_function.get(key, some[:0])]
+            # Runs to spare were launched before the trace began, and launches to spare ran after
+            # it ended, unless some of them had no ops.
+            if key >= 0 and (len(its_launches) <= len(some) or not (ran == -1).any()):
+                count = min(len(some), len(its_launches))
+                found[open_runs[some[len(some) - count :]]] = its_launches[:count]
+    too_late = np.append(launches.start_ns, 0)[found] > start_ns
+    return np.where(too_late, -1, found)

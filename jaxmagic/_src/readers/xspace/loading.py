@@ -1,0 +1,93 @@
+"""Trace files and TensorBoard log directories."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.profile import Profile
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers import files, wire
+from jaxmagic._src.readers.files import Progress
+from jaxmagic._src.readers.xspace.building import build_profile
+from jaxmagic._src.readers.xspace.planes import decode_space
+from jaxmagic._src.readers.xspace.trace import interpret
+
+_SUFFIXES = (".xplane.pb", ".xplane.pb.gz", ".trace.json.gz", ".trace.json")
+# Where JAX puts its runs, from the log directory or from any folder on the way to them.
+_RUN_FOLDERS = (".", "*", "profile/*", "plugins/profile/*", "*/plugins/profile/*")
+_PLANE = re.compile(
+    rb"\x0a[\x80-\xff]{0,5}[\x00-\x7f](\x08[\x80-\xff]{0,9}[\x00-\x7f])?\x12.(/host:|/device:|Task Env)",
+    re.DOTALL,
+)
+_JAX_PROCESS = re.compile(rb'"name":\s*"[^"]{0,200}(/host:CPU|/device:[GT]PU:\d)')
+_UNKNOWN_IN_A_FILE = ("phases", "compiles", "lines.host_ns")
+
+
+def is_xspace(head: bytes) -> bool:
+    return bool(_PLANE.match(head))
+
+
+def is_jax_json(head: bytes) -> bool:
+    """Whether these are the first bytes of the Chrome trace that JAX writes beside its XSpace."""
+    return b'"traceEvents"' in head and b"highres-ticks" in head and bool(_JAX_PROCESS.search(head))
+
+
+def read_path(path: Path, progress: Progress | None = None) -> list[Profile]:
+    """One profile for a file; for a directory, one for each host of its latest run."""
+    if not path.is_dir():
+        return [_read_file(path, progress)]
+    runs = _runs(path)
+    if not runs:
+        raise Error(f"{path} holds no trace: there is no .xplane.pb or .trace.json.gz file in it")
+    latest = max(
+        runs, key=lambda run: (run.name if re.match(r"\d{4}_", run.name) else "", _age(runs[run]))
+    )
+    profiles = [_read_file(file, progress) for file in runs[latest]]
+    if len(runs) > 1:
+        note = Finding(
+            code="several-traces",
+            severity="note",
+            message=f"{path} holds {len(runs)} runs, and this is the latest, {latest.name}.",
+            fix="To open another, give the path of its own folder.",
+        )
+        profiles[0] = profiles[0].with_findings([note])
+    return profiles
+
+
+def _age(paths: list[Path]) -> float:
+    return max(path.stat().st_mtime for path in paths)
+
+
+def _runs(folder: Path) -> dict[Path, list[Path]]:
+    """The files of each run, in the best form that it has."""
+    for pattern in _RUN_FOLDERS:
+        runs: dict[Path, list[Path]] = {}
+        for suffix in reversed(_SUFFIXES):
+            found = sorted(p for p in folder.glob(f"{pattern}/*{suffix}") if p.is_file())
+            runs |= {
+                run: [p for p in found if p.parent == run] for run in {p.parent for p in found}
+            }
+        if runs:
+            return runs
+    return {}
+
+
+def _read_file(path: Path, progress: Progress | None) -> Profile:
+    head = files.read_head(path)
+    try:
+        if is_xspace(head):
+            trace = interpret(decode_space(files.read_bytes(path, progress), progress))
+        elif is_jax_json(head):
+            from jaxmagic._src.readers.xspace.trace_json import decode_json
+
+            trace = interpret(decode_json(files.read_bytes(path, progress), str(path), progress))
+        else:
+            raise Error(f"{path} is not a trace of JAX's profiler: it does not begin like one")
+        if not trace.host_name:
+            trace = replace(trace, host_name=re.sub(r"\.(xplane\.pb|trace\.json).*", "", path.name))
+        profile = build_profile(trace, progress=progress)
+    except wire.Malformed as error:
+        raise Error(f"{path} is truncated or damaged: {error}") from None
+    reasons = dict.fromkeys(_UNKNOWN_IN_A_FILE, "only a live profile measures this")
+    return replace(profile, unknown=reasons | profile.unknown)

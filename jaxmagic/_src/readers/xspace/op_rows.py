@@ -1,0 +1,194 @@
+"""The op table, the lines and the stacks: sums over the sites of a trace."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.model.profile import Line, Op, Stack
+from jaxmagic._src.model.record import Category, Location
+from jaxmagic._src.readers.categories import kernel_category
+from jaxmagic._src.readers.hlo_proto import Instruction
+from jaxmagic._src.readers.xspace.descriptions import scope_of
+from jaxmagic._src.readers.xspace.sites import Site
+from jaxmagic._src.readers.xspace.work import Program
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tally:
+    """The events of one site. `runs` counts each device's part in a run."""
+
+    site: Site
+    on_cpu: bool
+    events: int
+    runs: int
+    self_ps: int
+    total_ps: int
+    compute_ns: int | None
+    bytes_copied: int | None
+
+
+@dataclass(slots=True)
+class _Row:
+    tallies: list[Tally] = field(default_factory=list)
+    sites: list[int] = field(default_factory=list)
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return -sum(t.compute_ns or 0 for t in self.tallies), -sum(t.self_ps for t in self.tallies)
+
+
+def op_table(
+    tallies: Sequence[Tally], programs: Sequence[Program], modules: Mapping[int, int]
+) -> tuple[list[Op], NDArray[np.int32]]:
+    """The ops, costliest first and then the kernels of each, and the row of each site."""
+    by_key: dict[object, _Row] = {}
+    for index, tally in enumerate(tallies):
+        site = tally.site
+        key = site.op.program, site.op.name, site.location, site.backward
+        row = by_key.setdefault(key, _Row())
+        row.tallies.append(tally)
+        row.sites.append(index)
+    rows = sorted(by_key.values(), key=lambda row: row.rank)
+    row_of_site = np.zeros(len(tallies), np.int32)
+    position: dict[tuple[Instruction | None, tuple[Location, ...] | None], int] = {}
+    for index, row in enumerate(rows):
+        row_of_site[row.sites] = index
+        position.update(((t.site.instruction, _launcher(t.site)), index) for t in row.tallies)
+    ops, kernels = [], []
+    for index, row in enumerate(rows):
+        site = row.tallies[0].site
+        around = site.instruction.callers() if site.instruction else ()
+        parents = (position.get((each, _launcher(site))) for each in around)
+        parent = next((each for each in parents if each is not None), None)
+        ops.append(_op(row.tallies, programs, modules, parent))
+        if ops[-1].kind == "op" and site.op.kernel:
+            kernels += _kernels(row.tallies, ops[-1], index)
+    return ops + kernels, row_of_site
+
+
+def _launcher(site: Site) -> tuple[Location, ...] | None:
+    """One of JAX's own programs has a set of rows for each line that ran it."""
+    return None if site.jitted else site.stack
+
+
+def _op(
+    tallies: list[Tally],
+    programs: Sequence[Program],
+    modules: Mapping[int, int],
+    parent: int | None,
+) -> Op:
+    site, on_cpu = tallies[0].site, tallies[0].on_cpu
+    op, what = site.op, site.description
+    events = sum(t.events for t in tallies)
+    has_kernels = op.kernel is not None and op.program is not None
+    calls = _gpu_calls(tallies) if has_kernels else events
+    self_ns = _ns(sum(t.self_ps for t in tallies))
+    total_ns = _ns(sum(t.total_ps for t in tallies))
+    shares = [t.compute_ns for t in tallies if t.compute_ns is not None]
+    category: Category = what.category
+    if category == "other" and has_kernels:
+        category = kernel_category(max(tallies, key=lambda t: t.self_ps).site.op.kernel or "")
+    return Op(
+        name=op.name,
+        kind="op" if op.program is not None else "runtime" if op.is_transfer else "kernel",
+        category=category,
+        program=None if op.program is None else programs[op.program].name,
+        location=site.location,
+        calls=calls,
+        cpu_self_ns=self_ns if on_cpu else None,
+        cpu_total_ns=total_ns if on_cpu else None,
+        device_self_ns=None if on_cpu else self_ns,
+        device_total_ns=None if on_cpu else total_ns,
+        flops=what.flops and what.flops * calls,
+        compute_ns=sum(shares) if shares else None,
+        label=what.label,
+        shapes=what.shapes,
+        scope=scope_of(site.op_name),
+        bytes_accessed=what.bytes_accessed * calls if what.bytes_accessed else _copied(tallies),
+        parent=parent,
+        module=modules.get(op.program) if op.program is not None and site.instruction else None,
+        kernels=events if has_kernels else None,
+        location_borrowed=site.borrowed,
+    )
+
+
+def _gpu_calls(tallies: list[Tally]) -> int:
+    """A GPU records kernels, and one call may launch several, or the same one twice."""
+    events: Counter[str | None] = Counter()
+    runs: Counter[str | None] = Counter()
+    for tally in tallies:
+        events[tally.site.op.kernel] += tally.events
+        runs[tally.site.op.kernel] += tally.runs
+    instruction = tallies[0].site.instruction
+    once_a_run = instruction and not any(each.opcode == "while" for each in instruction.callers())
+    return max(*runs.values(), 0 if once_a_run else math.gcd(*events.values()))
+
+
+def _kernels(tallies: list[Tally], op: Op, parent: int) -> list[Op]:
+    by_name: dict[str, list[Tally]] = {}
+    for tally in sorted(tallies, key=lambda t: -t.self_ps):
+        by_name.setdefault(tally.site.op.kernel or "", []).append(tally)
+    rows = []
+    for name, its in by_name.items():
+        time_ns = _ns(sum(t.self_ps for t in its))
+        rows.append(
+            Op(
+                name=name,
+                kind="kernel",
+                calls=sum(t.events for t in its),
+                parent=parent,
+                category=op.category,
+                program=op.program,
+                location=op.location,
+                device_self_ns=time_ns,
+                device_total_ns=time_ns,
+                bytes_accessed=_copied(its),
+            )
+        )
+    return rows
+
+
+def _copied(tallies: list[Tally]) -> int | None:
+    return sum(t.bytes_copied or 0 for t in tallies) or None
+
+
+def _ns(ps: int) -> int:
+    return (ps + 500) // 1000
+
+
+def line_table(tallies: Sequence[Tally]) -> tuple[tuple[Line, ...], NDArray[np.int32]]:
+    """The lines, costliest first and the remainder last, and the line of each site or -1."""
+    by_line: dict[tuple[str, int] | None, list[int]] = {}
+    for index, tally in enumerate(tallies):
+        if tally.compute_ns is not None:
+            place = tally.site.location
+            by_line.setdefault(place and (place.file, place.line), []).append(index)
+    found = [(_line([tallies[i] for i in indexes]), indexes) for indexes in by_line.values()]
+    found.sort(key=lambda each: (each[0].location is None, -each[0].compute_ns))
+    line_of_site = np.full(len(tallies), -1, np.int32)
+    for number, (_, indexes) in enumerate(found):
+        line_of_site[indexes] = number
+    return tuple(line for line, _ in found), line_of_site
+
+
+def _line(tallies: list[Tally]) -> Line:
+    compute_ns = sum(t.compute_ns or 0 for t in tallies)
+    backward_ns = sum(t.compute_ns or 0 for t in tallies if t.site.backward)
+    return Line(
+        location=max(tallies, key=lambda t: t.compute_ns or 0).site.location,
+        compute_ns=compute_ns,
+        forward_ns=compute_ns - backward_ns,
+        backward_ns=backward_ns,
+        borrowed_ns=sum(t.compute_ns or 0 for t in tallies if t.site.borrowed),
+    )
+
+
+def stack_table(tallies: Sequence[Tally]) -> tuple[Stack, ...]:
+    totals: Counter[tuple[Location, ...]] = Counter()
+    for tally in tallies:
+        totals[tally.site.stack] += tally.compute_ns or 0
+    return tuple(Stack(frames=frames, compute_ns=ns) for frames, ns in totals.most_common() if ns)

@@ -1,0 +1,91 @@
+"""Ops placed in the user's code: one site for each op and each stack that launched it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.readers.categories import scoped_category
+from jaxmagic._src.readers.hlo_proto import Instruction
+from jaxmagic._src.readers.xspace.attribution import (
+    Attribution,
+    Caller,
+    Locate,
+    Origin,
+    origin_from_stats,
+)
+from jaxmagic._src.readers.xspace.descriptions import Description, contents, describe, is_backward
+from jaxmagic._src.readers.xspace.work import Catalog, OpType
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Site:
+    """`stack` is the user's frames, outermost first; `borrowed` says that the last is a guess."""
+
+    op: OpType
+    instruction: Instruction | None
+    description: Description
+    op_name: str
+    stack: tuple[Location, ...]
+    backward: bool
+    borrowed: bool
+    # Whether the op is part of a function that the user jitted.
+    jitted: bool
+
+    @property
+    def location(self) -> Location | None:
+        return self.stack[-1] if self.stack else None
+
+
+_Facts = tuple[Instruction | None, Description, Origin]
+
+
+def place(
+    catalog: Catalog, pairs: Sequence[tuple[int, Caller | None]], holders: set[int], locate: Locate
+) -> list[Site]:
+    """The site of each op type under its caller. `holders` are the types with ops inside them."""
+    locate = cache(locate)
+    attributions: dict[int | None, Attribution] = {
+        index: Attribution(program.name, program.hlo, locate)
+        for index, program in enumerate(catalog.programs)
+        if program.hlo
+    }
+    known: dict[tuple[int | None, str], _Facts] = {}
+    for index, _ in pairs:
+        op = catalog.types[index]
+        if (op.program, op.name) in known:
+            continue
+        instruction, inside, origin = catalog.instruction(op), [], Origin()
+        if instruction and op.program is not None and (hlo := catalog.programs[op.program].hlo):
+            inside = contents(hlo, instruction, ran_whole=index not in holders)
+            origin = attributions[op.program].origin(instruction, inside)
+        if not (origin.inner or origin.outer) and op.stats:
+            origin = origin_from_stats(op, locate)
+        known[op.program, op.name] = instruction, describe(op, instruction, inside), origin
+    jitted = {program for (program, _), (_, _, origin) in known.items() if origin.inner}
+    ops = ((catalog.types[index], caller) for index, caller in pairs)
+    return [
+        _site(op, known[op.program, op.name], caller, op.program in jitted) for op, caller in ops
+    ]
+
+
+def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool) -> Site:
+    instruction, description, origin = facts
+    op_name = origin.op_name or op.op_name
+    jitted = jitted and not (caller and caller.eager)
+    called_from = caller.stack if caller else origin.outer
+    if jitted:
+        stack, borrowed = (*called_from, *origin.inner) if origin.inner else (), origin.borrowed
+    else:
+        # JAX's own programs keep the frames of the line that first ran them, which may not be this.
+        stack, borrowed = called_from, bool(called_from) and caller is None
+    return Site(
+        op=op,
+        instruction=instruction,
+        description=replace(description, category=scoped_category(description.category, op_name)),
+        op_name=op_name,
+        stack=stack,
+        backward=is_backward(op_name) or bool(caller and caller.backward),
+        borrowed=borrowed,
+        jitted=jitted,
+    )

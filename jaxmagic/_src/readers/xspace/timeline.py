@@ -1,0 +1,54 @@
+"""The events of a profile: the host's threads, and then the devices."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
+from jaxmagic._src.readers.intervals import distinct
+from jaxmagic._src.readers.xspace.host import OWN_PREFIX, Host
+from jaxmagic._src.readers.xspace.trace import Trace
+from jaxmagic._src.readers.xspace.work import OpType, Work
+
+Rows = NDArray[np.int32]
+
+
+def timeline(
+    trace: Trace,
+    host: Host,
+    host_kinds: NDArray[np.uint8],
+    host_op: Rows,
+    work: Work,
+    work_op: Rows,
+    work_line: Rows,
+) -> Events:
+    first, thread = distinct(host.thread)
+    lanes = [Lane(name=host.threads[each], kind="host") for each in host.thread[first].tolist()]
+    lanes += trace.catalog.lanes
+    names: dict[str, int] = {}
+    first_named, host_name = distinct(host.name)
+    shown = (host.names[each].removeprefix(OWN_PREFIX) for each in host.name[first_named].tolist())
+    host_names = np.array([names.setdefault(each, len(names)) for each in shown], np.int32)
+    types = trace.catalog.types
+    present = np.bincount(work.type, minlength=len(types)).tolist()
+    op_names = [
+        names.setdefault(op.kernel or op.name, len(names)) if count else 0
+        for op, count in zip(types, present, strict=True)
+    ]
+    start_ns = work.start_ps // 1000
+    return Events(
+        lanes=tuple(replace(lane, host=trace.host_name) for lane in lanes),
+        names=tuple(names),
+        start_ns=np.append(host.start_ns, start_ns),
+        duration_ns=np.append(host.duration_ns, work.end_ps // 1000 - start_ns),
+        lane=np.append(thread.astype(np.int32), work.lane + np.int32(len(first))),
+        name=np.append(host_names.take(host_name), np.array(op_names, np.int32).take(work.type)),
+        kind=np.append(host_kinds, np.array([_kind(op) for op in types], np.uint8).take(work.type)),
+        op=np.append(host_op, work_op),
+        line=np.append(np.full(len(host), -1, np.int32), work_line),
+    )
+
+
+def _kind(op: OpType) -> int:
+    return EVENT_KINDS.index("transfer" if op.is_transfer else "kernel" if op.kernel else "op")

@@ -1,0 +1,164 @@
+"""What ran on the devices, in one form for CPUs, GPUs and TPUs."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.model.events import Lane
+from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
+from jaxmagic._src.readers.intervals import Indices, Ints
+from jaxmagic._src.readers.xspace.planes import Plane, Stat
+
+_NAME_AND_ID = re.compile(r"(.*)\((-?\d+)\)", re.DOTALL)
+_UNSIGNED = (1 << 64) - 1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Program:
+    """A compiled program that ran, such as `jit_f`."""
+
+    name: str
+    id: int | None
+    hlo: HloModule | None
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class OpType:
+    """An HLO instruction that ran, or on a GPU one of its kernels.
+
+    A GPU's copy or kernel that no instruction claims has no `program`, and its own name.
+    """
+
+    name: str
+    program: int | None
+    kernel: str | None = None
+    # JAX's name stack, where the event gives it.
+    op_name: str = ""
+    # On a TPU: the instruction as text, and the compiler's figures for it.
+    text: str = ""
+    stats: Mapping[str, Stat] = field(default_factory=dict)
+    is_transfer: bool = False
+    # For a copy, the sum over all its events.
+    bytes_copied: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DeviceFacts:
+    name: str
+    backend: str
+    kind: str | None = None
+    peak_flops_per_s: float | None = None
+    peak_bytes_per_s: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Work:
+    """One row for each event. `type`, `device` and `lane` index a `Catalog`; `run` may be -1.
+
+    `height` is 0 for a plain op, and for a loop or branch one more than that of what it holds.
+    """
+
+    start_ps: Ints
+    end_ps: Ints
+    type: NDArray[np.int32]
+    device: NDArray[np.int32]
+    lane: NDArray[np.int32]
+    run: NDArray[np.int32]
+    height: NDArray[np.int32]
+
+    def __len__(self) -> int:
+        return len(self.start_ps)
+
+    def where(self, keep: NDArray[np.bool_]) -> "Work":
+        if keep.all():
+            return self
+        return Work(**{f.name: getattr(self, f.name)[keep] for f in fields(self)})
+
+    def run_spans(self, count: int) -> tuple[Ints, Ints, Ints]:
+        """For each run: when its first op starts, when its last ends, and one of its rows."""
+        # The extra slot takes the events of no run.
+        start, end = np.full(count + 1, np.iinfo(np.int64).max), np.zeros(count + 1, np.int64)
+        row = np.zeros(count + 1, np.int64)
+        np.minimum.at(start, self.run, self.start_ps)
+        np.maximum.at(end, self.run, self.end_ps)
+        row[self.run] = np.arange(len(self))
+        return start[:-1], end[:-1], row[:-1]
+
+    @staticmethod
+    def joined(parts: Sequence["Work"]) -> "Work":
+        if len(parts) == 1:
+            return parts[0]
+        columns = {}
+        for each in fields(Work):
+            none = np.zeros(0, np.int64 if each.name.endswith("_ps") else np.int32)
+            columns[each.name] = np.concatenate([none, *(getattr(p, each.name) for p in parts)])
+        return Work(**columns)
+
+
+class Catalog:
+    """The tables that `Work` indexes."""
+
+    def __init__(self, planes: Iterable[Plane]) -> None:
+        self.programs: list[Program] = []
+        self.types: list[OpType] = []
+        self.devices: list[DeviceFacts] = []
+        self.lanes: list[Lane] = []
+        self._listed: dict[str, dict[int, HloModule]] = {}
+        for plane in planes:
+            for entry in plane.types if plane.name == "/host:metadata" else ():
+                name, number = split_program(entry.name)
+                if (
+                    isinstance(proto := entry.stats.get("Hlo Proto"), memoryview)
+                    and number is not None
+                ):
+                    self._listed.setdefault(name, {})[number] = HloModule.from_hlo_proto(proto)
+
+    def add_programs(self, ops: Sequence[tuple[str, int | None, str]]) -> list[int]:
+        """The index of each op's program, given its program's name and id and its own name."""
+        names: dict[tuple[str, int | None], set[str]] = {}
+        for program, number, op in ops:
+            names.setdefault((program, number), set()).add(op)
+        index = {key: len(self.programs) + i for i, key in enumerate(names)}
+        for (program, number), its_ops in names.items():
+            number = None if number is None else number & _UNSIGNED
+            self.programs.append(Program(program, number, self._hlo(program, number, its_ops)))
+        return [index[program, number] for program, number, _ in ops]
+
+    def add_types(self, types: Sequence[OpType], of_event: Indices) -> NDArray[np.int32]:
+        self.types += types
+        return (of_event + (len(self.types) - len(types))).astype(np.int32)
+
+    def instruction(self, op: OpType) -> Instruction | None:
+        hlo = None if op.program is None else self.programs[op.program].hlo
+        return hlo.instructions.get(op.name) if hlo else None
+
+    def program_names(self, types: Indices) -> list[str]:
+        programs = (self.types[each].program for each in types.tolist())
+        return ["" if each is None else self.programs[each].name for each in programs]
+
+    def _hlo(self, name: str, number: int | None, ops: set[str]) -> HloModule | None:
+        """A program from the persistent cache is listed under a new id, but runs under its old one.
+
+        The old id may now be another program's, so the ops must fit too.
+        """
+        listed = self._listed.get(name, {})
+        same_id = [hlo for hlo in listed.values() if hlo.id == number]
+        same_id += [hlo for key, hlo in listed.items() if key == number]
+        for hlo in same_id:
+            if ops <= hlo.instructions.keys():
+                return hlo
+        fitting = [hlo for hlo in listed.values() if ops <= hlo.instructions.keys()]
+        if fitting:
+            shapes = {tuple(hlo.instructions[op].signature() for op in ops) for hlo in fitting}
+            return fitting[0] if len(shapes) == 1 else None
+        # A GPU's command buffer is an op that the HLO may not have.
+        return next((hlo for hlo in same_id if ops & hlo.instructions.keys()), None)
+
+
+def split_program(text: str) -> tuple[str, int | None]:
+    """`jit_f(12)` as its name and its id."""
+    found = _NAME_AND_ID.fullmatch(text)
+    return (found[1], int(found[2][:21]) & _UNSIGNED) if found else (text, None)
