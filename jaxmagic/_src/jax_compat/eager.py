@@ -1,0 +1,237 @@
+"""Takes the user's outermost jits away for a while, wherever in a statement they are called.
+
+When JAX's C++ dispatch has no entry for a call, it asks Python. There we call the undecorated
+function in place of the program. `jnp` functions and jits further in stay as they are.
+"""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from types import FrameType, SimpleNamespace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmagic._src.jax_compat import dispatch
+from jaxmagic._src.jax_compat.private import Private
+
+_LOST = "a jitted function cannot be told from a plain one, nor timed without its jit"
+_INFER = Private("jax._src.pjit:_infer_params", lost=_LOST)
+_RUN = Private("jax._src.pjit:_run_python_pjit", "jax._src.pjit:_python_pjit_helper", lost=_LOST)
+_SETTING = Private(
+    "jax._src.config:config_ext.Config", lost="eager and jit take turns with more disturbance"
+)
+
+# The patches are process-wide, and two timings at once would spoil each other anyway.
+_one_at_a_time = threading.RLock()
+# What JAX's caller unpacks after the outputs. With no executable, it keeps no fast path.
+_NO_PROGRAM: tuple[Any, ...] = (
+    *([], jax.tree.structure(()), []),
+    *(SimpleNamespace(effects=(), consts=()), None, None, []),
+)
+_FALLBACK = SimpleNamespace(swap_local=lambda value: None, set_local=lambda value: None)
+
+
+@cache
+def _new_key(setting: Any) -> Any:
+    try:
+        return setting("jaxmagic_eager", None, include_in_jit_key=True)
+    except TypeError:  # JAX 0.7 gives its settings no name.
+        return setting(None, include_in_jit_key=True)
+
+
+def _dispatch_key() -> Any:
+    """A setting that only the C++ dispatch is keyed on, so both modes keep their fast paths."""
+    try:
+        return _new_key(_SETTING.get())
+    except TypeError:
+        _SETTING.miss()
+        return _FALLBACK
+
+
+def _nnx_call(wrapper: Any, args: Any, kwargs: Any) -> Any:
+    return wrapper.fun(*getattr(wrapper, "partial_args", ()), *args, **kwargs)
+
+
+def _equinox_call(wrapper: Any, args: Any, kwargs: Any) -> Any:
+    return wrapper.__wrapped__(*args, **kwargs)
+
+
+# These take their arguments apart around the jit, which eager code would not pay for.
+_LIBRARY_JITS = (
+    ("flax.nnx.transforms.compilation", "JitWrapped", _nnx_call),
+    ("flax.nnx.transforms.compilation", "SimpleJitWrapped", _nnx_call),
+    ("equinox._jit", "_JitWrapper", _equinox_call),
+)
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+@dataclass
+class _Diverted:
+    info: Any
+
+
+class OuterJits:
+    """Finds the user's outermost jits on this thread, and removes them inside `removed()`.
+
+    Attributes:
+        seen: the names of those that have been called.
+        converted: the types of argument that become JAX arrays, as they would under jit.
+        on_trace: called for each jitted function that reaches Python, as all do while tracing.
+    """
+
+    def __init__(self, is_user_file: Callable[[str], bool]) -> None:
+        self.seen: dict[str, None] = {}
+        self.available = False
+        self.converted: tuple[type, ...] = (np.ndarray,)
+        self.has_converted = False
+        self.on_trace: Callable[[], object] = bool
+        self._is_user_file = is_user_file
+        self._thread = threading.get_ident()
+        self._removing = self._inside = False
+        self._key: Any = _FALLBACK
+        # Holding the function keeps its id from being used again.
+        self._known: dict[int, tuple[object, bool]] = {}
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with _one_at_a_time, ExitStack() as stack:
+            self.available = bool(_INFER.get() and _RUN.get() and dispatch.can_intercept())
+            if self.available:
+                self._key = _dispatch_key()
+                stack.callback(dispatch.clear_dispatch_caches)
+                stack.callback(self._known.clear)
+                if "jit_info" in inspect.signature(_RUN.get()).parameters:
+                    stack.enter_context(_RUN.patched(self._whole_call))
+                else:
+                    stack.enter_context(_INFER.patched(self._first_half))
+                    stack.enter_context(_RUN.patched(self._second_half))
+                for module, name, call in _LIBRARY_JITS:
+                    cls = getattr(sys.modules.get(module), name, None)
+                    if cls and (original := vars(cls).get("__call__")):
+                        stack.callback(type.__setattr__, cls, "__call__", original)
+                        type.__setattr__(cls, "__call__", self._library_call(original, call))
+                dispatch.clear_dispatch_caches()
+            yield
+
+    @contextmanager
+    def removed(self) -> Iterator[None]:
+        before = self._key.swap_local(True)
+        try:
+            self._switch(True)
+            yield
+        finally:
+            self._key.set_local(before)
+            self._switch(False)
+
+    def _switch(self, removing: bool) -> None:
+        self._removing = removing
+        if self._key is _FALLBACK:
+            dispatch.clear_dispatch_caches()
+
+    def _is_outermost(self) -> bool:
+        if threading.get_ident() != self._thread:
+            return False
+        self.on_trace()
+        return not self._inside
+
+    def _is_users(self, fun: Any, info: Any, cache_miss: FrameType) -> bool:
+        """Whether the user applied this jit, and not a library to a function of its own."""
+        if id(fun) not in self._known:
+            self._known[id(fun)] = fun, self._judge(fun, info, cache_miss)
+        return self._known[id(fun)][1]
+
+    def _judge(self, fun: Any, info: Any, frame: FrameType | None) -> bool:
+        file = str(info.fun_sourceinfo).partition(" at ")[2].rpartition(":")[0]
+        if self._is_user_file(file):
+            return True
+        while frame and frame.f_code.co_name in ("cache_miss", "reraise_with_filtered_traceback"):
+            frame = frame.f_back
+        caller = _package(frame and frame.f_globals.get("__name__"))
+        home = getattr(fun, "__module__", None)
+        by_library = frame and not self._is_user_file(frame.f_code.co_filename)
+        if by_library and caller in ("jax", _package(home)) and caller != "__main__":
+            return False
+        exported = getattr(sys.modules.get(str(home)), str(getattr(fun, "__name__", "")), None)
+        return getattr(exported, "_fun", None) is not fun
+
+    def _within(self, fun: Any, call: Callable[[], Any]) -> Any:
+        """Make a call that is inside an outermost jit, where dispatch is as it always is."""
+        __tracebackhide__ = True
+        self.seen[getattr(fun, "__name__", type(fun).__name__)] = None
+        before = self._key.swap_local(None)
+        try:
+            self._inside = True
+            return call()
+        finally:
+            self._inside = False
+            self._key.set_local(before)
+
+    def _convert(self, leaf: Any) -> Any:
+        if not isinstance(leaf, self.converted):
+            return leaf
+        self.has_converted = True
+        return jax.device_put(leaf)
+
+    def _without_jit(self, fun: Any, info: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+        __tracebackhide__ = True
+        if self.converted:
+            static = {n % len(args) for n in info.static_argnums if -len(args) <= n < len(args)}
+            static |= set(info.static_argnames)
+            given = [*enumerate(args), *kwargs.items()]
+            new = [v if k in static else jax.tree.map(self._convert, v) for k, v in given]
+            args, kwargs = new[: len(args)], dict(zip(kwargs, new[len(args) :], strict=True))
+        return self._within(fun, partial(fun, *args, **kwargs)), *_NO_PROGRAM
+
+    def _first_half(self, original: Any) -> Any:
+        def infer(fun: Any, info: Any, *rest: Any) -> Any:
+            __tracebackhide__ = True
+            frame = sys._getframe(1)
+            # `lower` and `eval_shape` come this way too.
+            called = self._is_outermost() and frame.f_code.co_name == "cache_miss"
+            if not (called and self._is_users(fun, info, frame)):
+                return original(fun, info, *rest)
+            if self._removing:
+                return _Diverted(info), None
+            return self._within(fun, partial(original, fun, info, *rest))
+
+        return infer
+
+    def _second_half(self, original: Any) -> Any:
+        def run(params: Any, flat: Any, fun: Any, *rest: Any) -> Any:
+            __tracebackhide__ = True
+            if type(params) is _Diverted:
+                return self._without_jit(fun, params.info, *rest)
+            return original(params, flat, fun, *rest)
+
+        return run
+
+    def _whole_call(self, original: Any) -> Any:
+        def run(fun: Any, info: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not (self._is_outermost() and self._is_users(fun, info, sys._getframe(1))):
+                return original(fun, info, *args, **kwargs)
+            if self._removing:
+                return self._without_jit(fun, info, args, kwargs)
+            return self._within(fun, partial(original, fun, info, *args, **kwargs))
+
+        return run
+
+    def _library_call(self, original: Any, unwrapped: Callable[[Any, Any, Any], Any]) -> Any:
+        def call(wrapper: Any, /, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            jitted = partial(original.__get__(wrapper, type(wrapper)), *args, **kwargs)
+            if not self._is_outermost():
+                return jitted()
+            eager = partial(unwrapped, wrapper, args, kwargs)
+            return self._within(wrapper, eager if self._removing else jitted)
+
+        return call

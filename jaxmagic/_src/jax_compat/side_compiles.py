@@ -1,0 +1,37 @@
+"""Compiling for our own ends, with the user's caches left as they are."""
+
+import math
+import secrets
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from jaxmagic._src.jax_compat.private import Private
+
+_CACHE_THRESHOLD = Private(
+    "jax._src.config:persistent_cache_min_compile_time_secs",
+    lost="a program of jaxmagic's may be written to your compilation cache",
+)
+_PROFILE_VERSION = Private(
+    "jax._src.config:jax_xla_profile_version",
+    lost="the first call of a function that is already compiled cannot be measured",
+)
+
+
+def unsaved() -> AbstractContextManager[object]:
+    """Keep what this thread compiles out of the persistent compilation cache."""
+    threshold = _CACHE_THRESHOLD.get()
+    return nullcontext() if threshold is None else threshold(math.inf)
+
+
+@contextmanager
+def cold() -> Iterator[bool]:
+    """Make this thread miss all of JAX's caches, and evict nothing. Yields whether JAX allows it.
+
+    Every cache is keyed on the profile version, which has no effect on a local compile.
+    """
+    version = _PROFILE_VERSION.get()
+    if version is None:
+        yield False
+        return
+    with unsaved(), version(2**30 + secrets.randbelow(2**30)):
+        yield True

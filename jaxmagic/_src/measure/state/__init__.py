@@ -1,0 +1,1 @@
+"""The parts of a snapshot of the user's state."""

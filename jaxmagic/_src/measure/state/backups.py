@@ -1,0 +1,93 @@
+"""Copies of the arrays that a statement may donate, so that they can be brought back."""
+
+from collections.abc import Iterable, Sequence
+from time import perf_counter_ns
+from typing import Any
+
+import jax
+
+from jaxmagic._src.jax_compat import buffers, dispatch
+from jaxmagic._src.measure import names
+from jaxmagic._src.measure.state.reach import Reach
+from jaxmagic._src.model.errors import Error
+
+# This much is copied before anything runs, which also covers what no hook sees, such as
+# `x.delete()`. Beyond it, an array is copied only when a program donates one of its type.
+EARLY_BYTES = 64 * 2**20
+_EARLY_ARRAYS = 500
+
+
+def _type(array: Any) -> tuple[tuple[int, ...], Any]:
+    return tuple(array.shape), array.dtype
+
+
+def _address(array: Any) -> int | None:
+    return array.unsafe_buffer_pointer() if len(array.devices()) == 1 else None
+
+
+class Backups:
+    def __init__(self, reach: Reach) -> None:
+        self._named = [(name, array) for name, array in reach.arrays if not array.is_deleted()]
+        self._buffers = [array for array in reach.buffers if not array.is_deleted()]
+        self._reached = {id(array) for _, array in self._named}
+        self._older = {id(array): array for array in jax.live_arrays()}
+        self._older |= {id(array): array for _, array in self._named}
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._guarded_types: set[object] = set()
+        self.spent_ns = 0
+        self._keep(self._buffers)
+        self._keep(self._early())
+        for program in reach.compiled:
+            self._guard([arg for arg in jax.tree.leaves(program.args_info) if arg.donated])
+
+    def _early(self) -> list[Any]:
+        arrays = sorted((array for _, array in self._named), key=lambda array: array.nbytes)
+        if not dispatch.can_intercept():
+            return arrays
+        total = 0
+        return [a for a in arrays[:_EARLY_ARRAYS] if (total := total + a.nbytes) <= EARLY_BYTES]
+
+    def _keep(self, arrays: Iterable[Any]) -> None:
+        for array in arrays:
+            if id(array) not in self._copies and not array.is_deleted():
+                self._copies[id(array)] = array, buffers.copy(array)
+
+    def _guard(self, donated: Sequence[Any]) -> None:
+        """Copy what a program that donates such arrays can delete, now or in a later call.
+
+        Later calls take JAX's fast path unseen, but only with arrays of the same types.
+        """
+        kinds = set(map(_type, donated)) - self._guarded_types
+        alike = [a for a in self._older.values() if _type(a) in kinds and not a.is_deleted()]
+        wanted = self._reached | set(map(id, donated))
+        exposed = [array for array in alike if id(array) in wanted]
+        if exposed and not buffers.can_refill():
+            raise Error("the statement donates an array, which this JAX gives no way to restore")
+        # Donation also deletes the other arrays on the same buffer, as `device_put(x)` gives.
+        addresses = set(map(_address, exposed)) - {None}
+        self._keep([a for a in alike if id(a) in wanted or _address(a) in addresses])
+        self._guarded_types |= kinds
+
+    def see(self, call: dispatch.ProgramCall) -> None:
+        """The interception handler."""
+        if any(call.donated):
+            start = perf_counter_ns()
+            given = [arg for arg, donated in zip(call.args, call.donated, strict=False) if donated]
+            donated = [array for _, array in names.arrays_in({"": given})]
+            self._guard(donated)
+            self._keep(array for array in donated if id(array) in self._older)
+            self.spent_ns += perf_counter_ns() - start
+
+    def deleted(self) -> list[str]:
+        """The names of the user's arrays that are deleted at this moment."""
+        return [name for name, array in self._named if array.is_deleted()]
+
+    def revive(self) -> None:
+        for array, backup in self._copies.values():
+            if array.is_deleted():
+                buffers.refill(array, backup)
+
+    def restore(self) -> None:
+        self.revive()
+        for array in self._buffers:
+            buffers.refill(*self._copies[id(array)])

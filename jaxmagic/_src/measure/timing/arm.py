@@ -1,0 +1,227 @@
+"""One of the things that take turns in a timing: how to run it, and its samples so far."""
+
+import ast
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from time import perf_counter_ns
+from typing import Self
+
+import numpy as np
+
+from jaxmagic._src.comparison import verdict
+from jaxmagic._src.measure import recorder
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.measure.timing import results, waiting
+from jaxmagic._src.model.timing import Mode
+
+Context = Callable[[], AbstractContextManager[object]]
+
+# A state can compile twice more before it settles: once for weak types, once for shardings.
+_SETTLING_CALLS = 3
+_SLOW_COMPILES_NS = 10**9
+_QUICK_NS = 10**8
+_SAMPLES_KEPT = 200
+
+
+def runner(statement: Statement) -> Callable[[], object]:
+    """A function that runs the statement, with as little around it as can be."""
+    body, codes = statement.tree.body, statement.compiled()
+    if len(codes) == 1 or (len(body) == 1 and isinstance(body[0], ast.Expr)):
+        return partial(eval, codes[-1], statement.namespace)
+    return statement.runner(codes)
+
+
+class Arm:
+    """Call `first_call`, then `warm_up`, and then give it to the sampler.
+
+    Calls in a row run on from each other's state, as a training loop does: restoring it before
+    each would disturb a short call more than the call takes.
+
+    Attributes:
+        results: the numbers that the first call produced, by name.
+        runs: how often it has been run. Without `runs_python`, the user's code ran only once.
+        donated: arrays that a call deletes and the next one needs, which are revived in between.
+        from_scratch: why the whole state is restored before each call, if it is.
+        rounds: for each round, the times of the calls in each of its blocks.
+    """
+
+    def __init__(
+        self, run: Callable[[], object], snapshot: Snapshot, context: Context = nullcontext
+    ) -> None:
+        self.run, self.snapshot, self.context = run, snapshot, context
+        self.results: dict[str, np.ndarray] = {}
+        self.runs = 0
+        self.runs_python = True
+        self.first_ns: int | None = None
+        self.call_ns = 0.0
+        self.compiles_every_call = False
+        # Timed calls that compiled, and are left out for that reason.
+        self.calls_that_compiled = 0
+        self.donated: list[str] = []
+        self.from_scratch: str | None = None
+        self.waiter = waiting.Waiter(waiting.everything)
+        self.changes_state = True
+        self.rounds: list[list[array[int]]] = []
+        self._dispatch_ns = array("q")
+
+    @classmethod
+    def of(cls, statement: Statement, snapshot: Snapshot, context: Context = nullcontext) -> Self:
+        return cls(runner(statement), snapshot, context)
+
+    def _counted_run(self) -> object:
+        __tracebackhide__ = True
+        self.runs += 1
+        return self.run()
+
+    def _reset(self) -> None:
+        if self.from_scratch:
+            self.snapshot.restore()
+        elif self.donated:
+            self.snapshot.revive()
+
+    def _next_run(self) -> object:
+        __tracebackhide__ = True
+        self._reset()
+        return self._counted_run()
+
+    def first_call(self) -> None:
+        """Run once from the saved state, and keep the time and the results."""
+        __tracebackhide__ = True
+        self.snapshot.restore()
+        waiting.everything(None)
+        spent_ns = self.snapshot.spent_ns
+        with self.context():
+            start = perf_counter_ns()
+            value = self._counted_run()
+            waiting.everything(value)
+            self.first_ns = perf_counter_ns() - start - (self.snapshot.spent_ns - spent_ns)
+        after = results.reach_after(self.snapshot, value)
+        self.results = results.collect(self.snapshot, value, after)
+        deleted = self.snapshot.deleted()
+        still_named = {name for name, array in after.arrays if array.is_deleted()}
+        self.donated = [name for name in deleted if name in still_named]
+        self.changes_state = bool(deleted or any(self.snapshot.changes()))
+        self.changes_state |= bool(self.snapshot.reach.buffers)
+
+    def _one_call(self) -> bool:
+        """Time a call for the plan, and return whether it compiled."""
+        __tracebackhide__ = True
+        self._reset()
+        with recorder.recording() as log:
+            start = perf_counter_ns()
+            self.waiter.wait(self._counted_run())
+            self.call_ns = perf_counter_ns() - start
+        return log.count > 0
+
+    def warm_up(self) -> None:
+        """Run until nothing compiles any more, and find out how to wait."""
+        __tracebackhide__ = True
+        self.snapshot.restore()
+        with self.turn():
+            self._repeating(self._settle)
+
+    def _settle(self) -> None:
+        __tracebackhide__ = True
+        compiled = [self._one_call()]
+        # The first of these calls repeats the first call; a changed state shows in the second.
+        while compiled[-1] or (len(compiled) == 1 and self.changes_state):
+            slow = self.call_ns > _SLOW_COMPILES_NS and compiled[0]
+            if sum(compiled) >= _SETTLING_CALLS - slow:
+                self.compiles_every_call = True
+                return
+            compiled.append(self._one_call())
+        # The first call after a compile, or after dispatch was intercepted, is a slow one.
+        times = [self.call_ns]
+        while len(times) < 3 and min(times) < _QUICK_NS:
+            self._one_call()
+            times.append(self.call_ns)
+        self.call_ns = min(times)
+        self.waiter = waiting.choose(self._next_run, self.snapshot, self.call_ns)
+
+    def _repeating(self, action: Callable[[], None]) -> None:
+        """If the statement fails on the state that it left, go on from the saved state."""
+        __tracebackhide__ = True
+        try:
+            return action()
+        except Exception as error:
+            if self.from_scratch:
+                raise
+            self.from_scratch = type(error).__name__
+        return action()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """The mode in which `block` is called. The next arm finds the state as it was saved."""
+        with self.context():
+            yield
+        if self.changes_state:
+            self.snapshot.restore()
+
+    def block(self, calls: int, limit_ns: float, *, lead_in: bool = False) -> "array[int]":
+        """The times of some calls in a row. It ends early after `limit_ns` or after a compile.
+
+        The call that leads in fills the processor's caches after another's turn, and is not kept.
+        """
+        __tracebackhide__ = True
+        times = array("q")
+        self._repeating(partial(self._block, times, calls, limit_ns, lead_in))
+        return times
+
+    def _block(self, times: "array[int]", calls: int, limit_ns: float, lead_in: bool) -> None:
+        __tracebackhide__ = True
+        run, wait, clock = self.run, self.waiter.wait, perf_counter_ns
+        reset = self._reset if self.from_scratch or self.donated else None
+        with recorder.recording(remember=False) as log:
+            stop = clock() + limit_ns
+            for index in range(len(times) - lead_in if not times else len(times), calls):
+                if reset:
+                    reset()
+                self.runs += 1
+                start = clock()
+                value = run()
+                returned = clock()
+                wait(value)
+                del value
+                end = clock()
+                if log.count and not self.compiles_every_call:
+                    self.calls_that_compiled += 1
+                    break
+                if index >= 0:
+                    times.append(end - start)
+                    self._dispatch_ns.append(returned - start)
+                    if end > stop:
+                        break
+
+    def forget_samples(self) -> None:
+        self.rounds.clear()
+        del self._dispatch_ns[:]
+
+    def round_times(self) -> list[float]:
+        """Each round's best block, by the blocks' medians: a disturbance only ever adds time."""
+        return [
+            min((float(np.median(b)) for b in blocks), default=np.nan) for blocks in self.rounds
+        ]
+
+    def round_means(self) -> list[float]:
+        return [sum(map(sum, r)) / sum(map(len, r)) for r in self.rounds if r]
+
+    def mode(self) -> Mode:
+        blocks = [block for blocks in self.rounds for block in blocks]
+        if not blocks:
+            return Mode(first_call_ns=self.first_ns, compiles_every_call=self.compiles_every_call)
+        times = np.concatenate(blocks)
+        q1, median, q3 = map(round, verdict.quartiles(times))
+        kept = np.linspace(0, len(times) - 1, min(len(times), _SAMPLES_KEPT)).round().astype(int)
+        return Mode(
+            median_ns=median,
+            q1_ns=q1,
+            q3_ns=q3,
+            dispatch_ns=round(float(np.median(self._dispatch_ns))),
+            calls=len(times),
+            first_call_ns=self.first_ns,
+            compiles_every_call=self.compiles_every_call,
+            samples_ns=tuple(times[kept].tolist()),
+        )

@@ -1,0 +1,68 @@
+"""What a run of a statement produced: its value, and the arrays that it stored anywhere."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.state.reach import Reach
+
+RESULT = "result"
+# A larger array is compared at this many evenly spaced places.
+_MOST_ELEMENTS = 2**20
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+def reach_after(snapshot: Snapshot, value: object = None) -> Reach:
+    """What the snapshot's variables, and the statement's value, lead to now."""
+    return Reach([({RESULT: value}, RESULT), *snapshot.reach.variables])
+
+
+def new_arrays(snapshot: Snapshot, after: Reach) -> list[tuple[str, Any]]:
+    """The live JAX arrays that were not there when the snapshot was taken."""
+    old = {id(array) for _, array in snapshot.reach.arrays}
+    return [
+        (n, array) for n, array in after.arrays if id(array) not in old and not array.is_deleted()
+    ]
+
+
+def on_host(array: Any) -> np.ndarray | None:
+    """A JAX, torch or NumPy array as numbers of our own, or None where that cannot be had."""
+    if not getattr(array, "is_fully_addressable", True):
+        return None
+    if hasattr(array, "detach"):
+        if array.is_meta or array.is_quantized or str(array.layout) != "torch.strided":
+            return None
+        narrow = array.is_floating_point() and array.element_size() <= 2
+        array = (array.half() if narrow else array).numpy(force=True)
+    values = np.asarray(array)
+    # bfloat16 and its kin are of kind "V", as records and JAX's empty tangents are.
+    if values.dtype.kind not in "biufcV" or not np.can_cast(values.dtype, complex):
+        return None
+    if values.size > _MOST_ELEMENTS:
+        return values.flat[:: values.size // _MOST_ELEMENTS + 1 | 1]
+    # A view would keep JAX from donating the buffer.
+    return values.copy()
+
+
+def collect(snapshot: Snapshot, value: object, after: Reach) -> dict[str, np.ndarray]:
+    """The numbers that a run produced, by name."""
+    old = {id(array) for _, array in snapshot.reach.host_arrays}
+    found = new_arrays(snapshot, after)
+    found += [(name, array) for name, array in after.host_arrays if id(array) not in old]
+    scalars = [(RESULT, value), *((c.name, c.read()) for c in snapshot.changes())]
+    if type(value) in (tuple, list):
+        scalars += [(f"{RESULT}[{i}]", item) for i, item in enumerate(value[:100])]  # type: ignore[index]
+    # A Python integer is most often a counter, which counts traces under jit and calls without.
+    found += [
+        (name, _as_float32(item) if type(item) is float else item)
+        for name, item in scalars
+        if isinstance(item, _NUMBERS) and (type(item) is not int or name.startswith(RESULT))
+    ]
+    return {name: values for name, array in found if (values := on_host(array)) is not None}
+
+
+def _as_float32(number: float) -> np.ndarray:
+    """A Python float has most likely been read from a float32 array, and has no more digits."""
+    with np.errstate(over="ignore"):
+        return np.asarray(number, np.float32)

@@ -1,0 +1,158 @@
+"""Gets ready the modes that the user did not write. Each has a time limit, and may fail."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from time import perf_counter_ns
+
+import jax
+import numpy as np
+
+from jaxmagic._src.jax_compat import side_compiles
+from jaxmagic._src.jax_compat.eager import OuterJits
+from jaxmagic._src.measure import recorder, sources
+from jaxmagic._src.measure.compiles.log import Log
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.measure.timing import first_call, jitting
+from jaxmagic._src.measure.timing.arm import Arm, Context
+from jaxmagic._src.measure.timing.budget import OutOfTime, limited
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.model.timing import FirstCall
+
+# About how many ops XLA compiles in a second. A compile cannot be stopped once it has begun.
+_OPS_PER_SECOND = 500
+_LONGEST_REASON = 200
+
+
+@dataclass
+class Rival:
+    """`problem` says why the mode has no time, and `location` where it failed."""
+
+    arm: Arm
+    problem: str | None = None
+    cut_short: bool = False
+    location: Location | None = None
+    # Only for a statement that we jitted.
+    first_call: FirstCall | None = None
+    has_inputs: bool = True
+
+
+def describe(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0].rstrip(". ")
+    if len(first_line) > _LONGEST_REASON:
+        first_line = first_line[:_LONGEST_REASON] + "…"
+    return f"{type(error).__name__}: {first_line}".removesuffix(": ")
+
+
+def _location(error: BaseException) -> Location | None:
+    found, entry = None, error.__traceback__
+    while entry:
+        code = entry.tb_frame.f_code
+        found = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or found
+        entry = entry.tb_next
+    return found
+
+
+def _unsaved(context: Context) -> Context:
+    @contextmanager
+    def both() -> Iterator[None]:
+        with side_compiles.unsaved(), context():
+            yield
+
+    return both
+
+
+@dataclass(frozen=True)
+class Rivals:
+    statement: Statement
+    snapshot: Snapshot
+    jits: OuterJits
+    say: Callable[[str], None]
+
+    def _limited(self, limit_ns: float, doing: str) -> AbstractContextManager[None]:
+        return limited(limit_ns, self.jits, self.say, doing)
+
+    @contextmanager
+    def _attempt(self, rival: Rival) -> Iterator[Log]:
+        start = perf_counter_ns()
+        try:
+            with recorder.recording(remember=False) as log:
+                yield log
+        except OutOfTime:
+            spent = units.duration(perf_counter_ns() - start)
+            compiled = (
+                f", with {units.plural(log.count, 'op')} compiled so far" if log.count else ""
+            )
+            rival.problem, rival.cut_short = f"it was cut short after {spent}{compiled}", True
+        except Exception as error:  # noqa: BLE001 - the user's code can raise anything in a mode that is not its own
+            rival.problem, rival.location = f"it raised {describe(error)}", _location(error)
+        finally:
+            self.snapshot.restore()
+
+    def _prepare(self, rival: Rival, limit_ns: float, name: str) -> None:
+        rival.problem = rival.location = None
+        start = perf_counter_ns()
+        with self._attempt(rival):
+            with self._limited(limit_ns, f"First {name} call"):
+                rival.arm.first_call()
+            # A first call that only just made it has done the dear part.
+            left_ns = max(limit_ns - (perf_counter_ns() - start), limit_ns / 2)
+            with self._limited(left_ns, f"Warming up {name}"):
+                rival.arm.warm_up()
+
+    def eager(self, limit_ns: float) -> Rival:
+        """The statement with its outermost jits removed."""
+        jits = self.jits
+        rival = Rival(Arm.of(self.statement, self.snapshot, _unsaved(jits.removed)))
+        self._prepare(rival, limit_ns, "eager")
+        if rival.problem and not rival.cut_short:
+            # Under jit, a Python number has the methods of an array.
+            jits.converted = (np.ndarray, np.generic, bool, int, float, complex)
+            self._prepare(rival, limit_ns, "eager")
+        if not jits.has_converted:
+            jits.converted = ()
+        return rival
+
+    def disable_jit(self, limit_ns: float) -> Rival:
+        rival = Rival(Arm.of(self.statement, self.snapshot, _unsaved(jax.disable_jit)))
+        self._prepare(rival, limit_ns, "disable_jit")
+        return rival
+
+    def jit(self, limit_ns: float) -> Rival:
+        """The statement under a jit of ours."""
+        arm = Arm(bool, self.snapshot, side_compiles.unsaved)
+        rival = Rival(arm)
+        with self._attempt(rival):
+            start = perf_counter_ns()
+            with self._limited(limit_ns, "Tracing"), side_compiles.unsaved():
+                traced = jitting.trace(self.statement, self.snapshot)
+            trace_ns = perf_counter_ns() - start
+            if not traced.names and not traced.closed.effects:
+                rival.problem = "it keeps no JAX array, so jit would drop all its work"
+            elif not math.isinf(limit_ns) and traced.size > _OPS_PER_SECOND * max(
+                1, limit_ns / 1e9
+            ):
+                rival.problem = f"its {traced.size:,} ops would take too long to compile"
+                rival.cut_short = True
+            else:
+                self._compile(rival, traced, trace_ns)
+        # The user's Python ran only for the trace.
+        arm.runs_python = False
+        return rival
+
+    def _compile(self, rival: Rival, traced: jitting.Traced, trace_ns: int) -> None:
+        arm = rival.arm
+        self.say("Compiling")
+        arm.run = traced.jitted(jitting.name_of(self.statement))
+        with recorder.recording(remember=False) as log:
+            arm.first_call()
+        # That call traced our stand-in. The user's function would pay for its own trace.
+        measured = first_call.split(arm.first_ns or 0, log)
+        arm.first_ns = measured.total_ns - measured.trace_ns + trace_ns
+        rival.first_call = replace(measured, total_ns=arm.first_ns, trace_ns=trace_ns)
+        rival.has_inputs = traced.has_inputs
+        arm.results = traced.results(arm.run())  # type: ignore[arg-type]
+        arm.warm_up()

@@ -1,0 +1,167 @@
+"""Times several things in shuffled turns, so that a slow spell of the machine hits them all.
+
+A round gives each arm a few short blocks of calls. The verdict counts the rounds that each won.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from time import perf_counter_ns
+
+import numpy as np
+
+from jaxmagic._src.comparison import verdict
+from jaxmagic._src.measure.timing.arm import Arm
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.record import Verdict
+
+MAX_TIME_S = 10.0
+
+_ROUNDS = 15
+# The sign test needs six rounds. Three tell only a plain gap.
+_ENOUGH_ROUNDS = 6
+_FEWEST_ROUNDS = 3
+_TURNS = 5
+_BLOCK_NS = 10**6
+# More time than this is spent only to get enough rounds.
+_AMPLE_NS = 2 * 10**9
+# A block is no longer than this, so that progress shows.
+_LONGEST_BLOCK_NS = 2 * 10**8
+# A call this long has filled the processor's caches before much of it has gone by.
+_NO_LEAD_IN_NS = 5 * 10**7
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for: calls in a round, rounds, and seconds. None leaves it to us."""
+
+    loops: int | None = None
+    repeat: int | None = None
+    max_time: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("loops", "repeat"):
+            count = getattr(self, name)
+            if count is not None and (not isinstance(count, Integral) or count < 1):
+                raise Error(f"`{name}` needs a whole number, 1 or more, not {count!r}")
+        seconds: object = self.max_time
+        if seconds is not None and not (isinstance(seconds, Real) and float(seconds) > 0):
+            raise Error(f"the time limit needs a number of seconds above 0, not {seconds!r}")
+
+    @property
+    def budget_ns(self) -> float:
+        return 1e9 * (self.max_time or MAX_TIME_S)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`calls` has, for each arm, the calls in each of its blocks of one round."""
+
+    rounds: int
+    calls: list[list[int]]
+
+
+def _split(calls: int, parts: int) -> list[int]:
+    return [n for i in range(parts) if (n := (calls + i) // parts)]
+
+
+def _leads_in(call_ns: float) -> bool:
+    return call_ns < _NO_LEAD_IN_NS
+
+
+def schedule(
+    call_ns: Sequence[float], turn_ns: Sequence[float], plan: Plan, budget_ns: float
+) -> Schedule:
+    """Fit rounds and blocks to the time at hand. `turn_ns` is what a turn costs besides calls."""
+    call_ns = [max(ns, 1) for ns in call_ns]
+    # A quick arm gets more calls beside a slow one, which costs little.
+    block_ns = max(_BLOCK_NS, min(max(call_ns) / 2, _LONGEST_BLOCK_NS))
+    sizes = [max(1, round(block_ns / ns)) for ns in call_ns]
+    costs = zip(sizes, call_ns, turn_ns, strict=True)
+    all_turns_ns = sum((size + _leads_in(ns)) * ns + extra for size, ns, extra in costs)
+    ample, possible = (
+        int(min(ns, 1e15) // all_turns_ns) for ns in (min(_AMPLE_NS, budget_ns), budget_ns)
+    )
+    wanted = max(min(ample, _ROUNDS), min(possible, _ENOUGH_ROUNDS), _FEWEST_ROUNDS)
+    rounds = plan.repeat or (7 if plan.loops else wanted)
+    if plan.loops is None:
+        turns = max(1, min(_TURNS, ample // rounds))
+        return Schedule(rounds, [[size] * turns for size in sizes])
+    calls = []
+    for index, ns in enumerate(call_ns):
+        # The first arm gets what was asked for. A far slower one gets no more time than it does.
+        share_ns = max(budget_ns / len(call_ns) / rounds, plan.loops * call_ns[0])
+        loops = plan.loops if index == 0 else int(max(1, min(plan.loops, share_ns // ns)))
+        calls.append(_split(loops, max(_TURNS, math.ceil(loops * ns / _LONGEST_BLOCK_NS))))
+    return Schedule(rounds, calls)
+
+
+def _calibrate(arm: Arm) -> float:
+    """Set the arm's time for a call, now that it is warm. Returns what a turn costs besides."""
+    __tracebackhide__ = True
+    with arm.turn():
+        if _leads_in(arm.call_ns) and not arm.compiles_every_call:
+            start, runs = perf_counter_ns(), arm.runs
+            times = arm.block(2, math.inf, lead_in=True) + arm.block(20, _BLOCK_NS)
+            arm.call_ns = float(np.median(times)) if times else arm.call_ns
+            if arm.donated or arm.from_scratch:
+                arm.call_ns = (perf_counter_ns() - start) / (arm.runs - runs)
+        arm.forget_samples()
+        end = perf_counter_ns()
+    return perf_counter_ns() - end
+
+
+def sample(
+    arms: Sequence[Arm],
+    plan: Plan,
+    say: Callable[[str], None] = lambda message: None,
+    *,
+    budget_ns: float | None = None,
+) -> None:
+    """Fill the arms' rounds. An interrupt leaves them with the samples that they have."""
+    __tracebackhide__ = True
+    if not arms:
+        return
+    budget_ns = plan.budget_ns if budget_ns is None else budget_ns
+    exact = bool(plan.loops or plan.repeat) and plan.max_time is None
+    deadline = math.inf if exact else perf_counter_ns() + budget_ns
+    arms[0].snapshot.restore()
+    turn_ns = [_calibrate(arm) for arm in arms]
+    timetable = schedule([arm.call_ns for arm in arms], turn_ns, plan, budget_ns)
+    shuffler = random.Random(0)
+    for number in range(timetable.rounds):
+        if number >= _FEWEST_ROUNDS and perf_counter_ns() > deadline:
+            return
+        for arm in arms:
+            arm.rounds.append([])
+        for turn in range(max(map(len, timetable.calls))):
+            turns = [
+                (a, c[turn]) for a, c in zip(arms, timetable.calls, strict=True) if turn < len(c)
+            ]
+            for arm, calls in shuffler.sample(turns, len(turns)):
+                say(f"Timing: round {number + 1} of {timetable.rounds}")
+                _take_turn(arm, calls, exact=plan.loops is not None)
+            if perf_counter_ns() > deadline:
+                break
+
+
+def _take_turn(arm: Arm, calls: int, *, exact: bool) -> None:
+    __tracebackhide__ = True
+    # The limit stops a statement whose data grows with each call before it fills the memory.
+    limit_ns = math.inf if exact else 20 * calls * arm.call_ns
+    lead_in = _leads_in(arm.call_ns) and not arm.compiles_every_call
+    with arm.turn():
+        if times := arm.block(calls, limit_ns, lead_in=lead_in):
+            arm.rounds[-1].append(times)
+
+
+def judge(first: Arm, second: Arm) -> tuple[float | None, Verdict]:
+    """The first's median over the second's, and the verdict on the first."""
+    a, b = first.mode().median_ns, second.mode().median_ns
+    if not a or not b:
+        return None, "unclear"
+    pairs = zip(first.round_times(), second.round_times(), strict=False)
+    whole = [pair for pair in pairs if not math.isnan(sum(pair))]
+    return a / b, verdict.paired([p[0] for p in whole], [p[1] for p in whole], a / b)

@@ -1,0 +1,203 @@
+"""One `%jit_timeit`, from the first call to the last sample."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from time import perf_counter_ns
+
+import jax
+
+from jaxmagic._src.comparison.agreement import agreement
+from jaxmagic._src.jax_compat import fence
+from jaxmagic._src.jax_compat.eager import OuterJits
+from jaxmagic._src.measure import recorder, sources
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.measure.summary import ProgramWatch
+from jaxmagic._src.measure.timing import first_call, results, sampler, side_effects
+from jaxmagic._src.measure.timing.arm import Arm
+from jaxmagic._src.measure.timing.budget import limited
+from jaxmagic._src.measure.timing.rivals import Rival, Rivals, describe
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.timing import FirstCall, ModeName
+
+# The part of the time left that getting one more mode ready may take.
+_SHARE = 0.6
+# A plain function with this many kinds of op around its jitted helpers counts as not jitted.
+_PLAIN_OPS = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    """`eager` is True to wait for the other modes however long they take."""
+
+    plan: sampler.Plan
+    eager: bool | None = None
+    disable_jit: bool = False
+    cold: bool = True
+    precision: int = 3
+
+
+class Session:
+    """What has been measured so far, so that an interrupted timing still has a report."""
+
+    def __init__(
+        self, statement: Statement, snapshot: Snapshot, options: Options, say: Callable[[str], None]
+    ) -> None:
+        self.statement, self.snapshot, self.options, self._say = statement, snapshot, options, say
+        self.written = Arm.of(statement, snapshot)
+        self.as_written: ModeName = "jit"
+        self.rivals: dict[ModeName, Rival] = {}
+        # The modes that take turns.
+        self.timed: dict[ModeName, Arm] = {}
+        self.first_call: FirstCall | None = None
+        self.compiles: tuple[Compile, ...] = ()
+        self.unknown: dict[str, str] = {}
+        self.findings: list[Finding] = []
+        self.watch = ProgramWatch()
+        self.programs = first_call.Programs()
+        self.printed: side_effects.Printed | None = None
+        self.repeatable = True
+        self.jits = OuterJits(sources.is_user_file)
+        self._stored_for_good: list[str] = []
+        self._deadline = math.inf
+
+    def run(self) -> None:
+        __tracebackhide__ = True
+        jax.devices()
+        fence.prepare()
+        with ExitStack() as stack:
+            stack.enter_context(self.jits.installed())
+            self._as_written(stack)
+            self._cold_call()
+            self._deadline = perf_counter_ns() + self.options.plan.budget_ns
+            self._other_modes()
+            self._check_repeatable()
+            budget_ns = max(self._left_ns(), self.options.plan.budget_ns * (1 - _SHARE))
+            arms = list(self.timed.values())
+            sampler.sample(arms, self.options.plan, self._say, budget_ns=budget_ns)
+
+    def _left_ns(self) -> float:
+        return max(0.0, self._deadline - perf_counter_ns())
+
+    def _limit_ns(self) -> float:
+        share_ns = _SHARE * max(self._left_ns(), self.options.plan.budget_ns * (1 - _SHARE))
+        return math.inf if self.options.eager else share_ns
+
+    def _kept_arrays(self) -> list[tuple[str, object]]:
+        """The new arrays that restoring the state does not get rid of."""
+        self.snapshot.restore()
+        return results.new_arrays(self.snapshot, results.reach_after(self.snapshot))
+
+    def _as_written(self, stack: ExitStack) -> None:
+        __tracebackhide__ = True
+        arm = self.written
+        with recorder.recording() as whole:
+            with recorder.recording() as log, limited(math.inf, self.jits, self._say, "First call"):
+                self.programs = first_call.observe(arm, self.watch, log)
+            self.as_written = self._classify()
+            if log.count:
+                self.first_call = first_call.split(arm.first_ns or 0, log)
+                self.compiles = log.compiles()
+                self.unknown |= log.unknown()
+            self.printed = stack.enter_context(side_effects.muted())
+            once = {id(array): array for _, array in self._kept_arrays()}
+            self._say("Warming up")
+            arm.warm_up()
+        self._stored_for_good = [n for n, array in self._kept_arrays() if id(array) not in once]
+        self.findings += whole.findings()
+        if not arm.compiles_every_call:
+            self.timed[self.as_written] = arm
+
+    def _classify(self) -> ModeName:
+        programs = self.programs
+        if jax.config.jax_disable_jit:
+            return "disable_jit"
+        if not self.jits.available:
+            return "eager" if programs.known and not programs.own else "jit"
+        if not self.jits.seen:
+            return "jit" if self.snapshot.reach.compiled else "eager"
+        plain = len(programs.in_functions) >= max(_PLAIN_OPS, len(self.jits.seen) + 1)
+        return "eager" if plain else "jit"
+
+    def _cold_call(self) -> None:
+        programs = self.programs
+        if self.as_written != "jit" or programs.were_cold:
+            return
+        if not programs.known and self.first_call:
+            return
+        self.first_call, self.compiles = None, ()
+        if not self.options.cold:
+            self.unknown["first_call"] = "it was already compiled, and no cold call was asked for"
+        elif self.jits.available and not self.jits.seen:
+            self.unknown["first_call"] = "the program was compiled ahead of time"
+        else:
+            self._force_cold_call()
+
+    def _force_cold_call(self) -> None:
+        try:
+            with limited(math.inf, self.jits, self._say, "Compiling again, with cold caches"):
+                measured = first_call.forced(self.written, self.watch)
+        except Exception as error:  # noqa: BLE001 - what a function read when traced may be gone
+            self.unknown["first_call"] = f"tracing it again raised {describe(error)}"
+            return
+        if measured is None:
+            self.unknown["first_call"] = "it was already compiled, and this JAX cannot start cold"
+            return
+        self.first_call, log = measured
+        self.compiles = log.compiles()
+        self.unknown |= log.unknown()
+
+    def _obstacle(self, mode: ModeName) -> str | None:
+        """Why a mode is not even tried."""
+        programs = self.programs
+        if self.as_written == "disable_jit":
+            return "`jax_disable_jit` is on"
+        if mode == "jit":
+            if not (programs.own or programs.builtin):
+                return "it runs no JAX op"
+            if self._stored_for_good:
+                return (
+                    f"it stores arrays in `{self._stored_for_good[0]}`, where a tracer would stay"
+                )
+            if not self.snapshot.reach.complete:
+                return "its state is too large to be sure that no tracer would stay in it"
+        elif self.as_written == "jit" and self.jits.available and not self.jits.seen:
+            return "the program was compiled ahead of time"
+        elif mode == "eager" and not self.jits.available:
+            return "this JAX gives no way to remove a jit"
+        return None
+
+    def _other_modes(self) -> None:
+        rivals = Rivals(self.statement, self.snapshot, self.jits, self._say)
+        prepare = {"jit": rivals.jit, "eager": rivals.eager, "disable_jit": rivals.disable_jit}
+        wanted: dict[ModeName, bool] = {
+            "jit": True,
+            "eager": self.options.eager is not False,
+            "disable_jit": self.options.disable_jit,
+        }
+        for mode in (mode for mode in wanted if wanted[mode] and mode != self.as_written):
+            if obstacle := self._obstacle(mode):
+                self.rivals[mode] = Rival(Arm(bool, self.snapshot), obstacle)
+                continue
+            rival = self.rivals[mode] = prepare[mode](self._limit_ns())
+            if rival.problem is None:
+                self.timed[mode] = rival.arm
+                if rival.first_call:
+                    self.first_call, self.compiles = rival.first_call, ()
+                    self.unknown.pop("compiles.trace_ns", None)
+        if self.options.eager is False and "jit" in self.timed:
+            self.timed.pop("eager", None)
+
+    def _check_repeatable(self) -> None:
+        """A difference between the modes means nothing if the statement differs from itself."""
+        found = [agreement(self.written.results, r.arm.results) for r in self.rivals.values()]
+        if any(result and not result.agree for result in found):
+            twin = Arm(self.written.run, self.snapshot)
+            with recorder.recording(remember=False):
+                twin.first_call()
+            self.written.runs += 1
+            again = agreement(self.written.results, twin.results)
+            self.repeatable = again is None or again.agree

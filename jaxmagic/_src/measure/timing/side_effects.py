@@ -1,0 +1,94 @@
+"""What running a statement many times does that cannot be undone, and how we tell the user."""
+
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.state import reach
+from jaxmagic._src.measure.timing.arm import Arm
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding
+
+_NAMES_SHOWN = 3
+
+
+class Printed:
+    """Stands in for stdout, and counts the lines. The user's other threads still print."""
+
+    def __init__(self) -> None:
+        self.lines = 0
+        self._stream = sys.stdout
+        # XLA's threads, which run `jax.debug.print`, are known to Python only as dummies.
+        self._others = {t.ident for t in threading.enumerate() if "Dummy" not in type(t).__name__}
+        self._others.discard(threading.get_ident())
+
+    def write(self, text: str) -> int:
+        if threading.get_ident() in self._others:
+            return self._stream.write(text)
+        self.lines += text.count("\n")
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextmanager
+def muted() -> Iterator[Printed]:
+    """Hide what the repeats print. A `print` under jit runs once, and without it on every call."""
+    printed = Printed()
+    with redirect_stdout(printed):  # type: ignore[type-var]
+        yield printed
+
+
+def listed(phrases: Sequence[str]) -> str:
+    more = len(phrases) - _NAMES_SHOWN
+    *head, last = [*phrases[:_NAMES_SHOWN], f"{more:,} more"] if more > 1 else phrases
+    return f"{', '.join(head)} and {last}" if head else last
+
+
+def total_runs(arms: Sequence[Arm]) -> int:
+    return sum(arm.runs if arm.runs_python else 1 for arm in arms)
+
+
+def _note(code: str, message: str, fix: str | None = None) -> Finding:
+    return Finding(code=code, severity="note", message=message, fix=fix)
+
+
+def side_effect_findings(
+    snapshot: Snapshot, arms: Sequence[Arm], printed: Printed | None = None
+) -> Iterator[Finding]:
+    """Call this before the snapshot closes."""
+    runs = units.plural(total_runs(arms), "time")
+    if repeats := snapshot.repeats():
+        yield _note(
+            "repeated-side-effect",
+            f"The statement ran {runs}, and jaxmagic cannot undo its use of {listed(repeats)}.",
+            "Take that part out of the timed statement.",
+        )
+    if printed and printed.lines:
+        hidden = units.plural(printed.lines, "line")
+        yield _note("output-hidden", f"The repeats printed {hidden}, which are not shown.")
+    if not snapshot.reach.complete:
+        yield _note(
+            "state-too-large",
+            f"The statement ran {runs} and reaches over {reach.MOST_OBJECTS:,} objects. Changes to "
+            "those beyond that number were not undone.",
+            "Name only the data that the statement needs, such as one batch.",
+        )
+    if donated := list(dict.fromkeys(f"`{name}`" for arm in arms for name in arm.donated)):
+        yield _note(
+            "donated-argument",
+            f"The statement donates {listed(donated)} and does not rebind the name, so it can run "
+            "only once. Each call was timed on a fresh copy, made outside the timer, and your data "
+            "is intact.",
+            "Assign the result to the donated name, as in `x = f(x)`.",
+        )
+    if error := next((arm.from_scratch for arm in arms if arm.from_scratch), None):
+        yield _note(
+            "restored-each-call",
+            f"The statement raised {error} when run on the state that it had left, so the state "
+            "was restored before each call, outside the timer. That can slow a short call.",
+        )

@@ -1,0 +1,218 @@
+"""Turns a timing's samples into its record and its findings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from jaxmagic._src.comparison import verdict
+from jaxmagic._src.comparison.agreement import agreement
+from jaxmagic._src.measure import environment
+from jaxmagic._src.measure.timing import sampler, side_effects
+from jaxmagic._src.measure.timing.rivals import Rival, describe
+from jaxmagic._src.measure.timing.session import Session
+from jaxmagic._src.model import units
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.timing import Agreement, Mode, ModeName, Timing
+
+_ORDER: tuple[ModeName, ...] = ("jit", "eager", "disable_jit")
+# Our own wait is worth a word when it can be this much of a call.
+_NOTABLE_WAIT = 0.1
+
+
+def record(session: Session, error: BaseException | None) -> Timing:
+    """The record of what was measured, up to `error` if one ended the timing."""
+    agreements = {
+        name: agreement(session.written.results, rival.arm.results) if session.repeatable else None
+        for name, rival in session.rivals.items()
+    }
+    modes = _modes(session, agreements)
+    arms = [session.written, *(rival.arm for rival in session.rivals.values())]
+    main = next(iter(session.timed.values()), None)
+    if session.written.compiles_every_call:
+        main = None
+    timing = Timing(
+        environment=environment.current(),
+        statement=session.statement.text,
+        as_written=session.as_written,
+        modes=modes,
+        first_call=session.first_call,
+        agreement=agreements.get("eager") or agreements.get("jit"),
+        compiles=session.compiles,
+        runs=side_effects.total_runs(arms),
+        precision=session.options.precision,
+        loops=max((sum(map(len, blocks)) for blocks in main.rounds), default=0) if main else 0,
+        timings=tuple(ns / 1e9 for ns in main.round_means()) if main else (),
+    )
+    timing = _compared(timing, session)
+    findings = [
+        *session.findings,
+        *side_effects.side_effect_findings(session.snapshot, arms, session.printed),
+        *_on_modes(session, modes),
+        *(f for name, rival in session.rivals.items() for f in _on_rival(session, name, rival)),
+    ]
+    findings += _advice(session, timing)
+    if not any(finding.code == "stale-global" for finding in findings):
+        findings += _on_agreement(agreements)
+    return replace(timing, unknown=_unknown(timing, session, error)).with_findings(findings)
+
+
+def _modes(session: Session, agreements: dict[ModeName, Agreement | None]) -> dict[ModeName, Mode]:
+    modes = {}
+    for name in _ORDER:
+        if name in session.rivals:
+            found = agreements[name]
+            modes[name] = replace(session.rivals[name].arm.mode(), agrees=found and found.agree)
+        elif name == session.as_written:
+            dropped = session.options.eager is False and name == "eager" and "jit" in session.timed
+            if not dropped:
+                modes[name] = session.written.mode()
+    if "jit" in modes and session.as_written != "eager":
+        first_ns = session.first_call.total_ns if session.first_call else None
+        modes["jit"] = replace(modes["jit"], first_call_ns=first_ns)
+    elif "eager" in modes and not session.programs.were_cold:
+        modes["eager"] = replace(modes["eager"], first_call_ns=None)
+    return modes
+
+
+def _compared(timing: Timing, session: Session) -> Timing:
+    if not {"jit", "eager"} <= session.timed.keys():
+        return timing
+    ratio, said = sampler.judge(session.timed["jit"], session.timed["eager"])
+    if ratio is None:
+        return timing
+    calls = None
+    if said == "faster" and (first := timing.first_call):
+        saving_ns = (timing.modes["eager"].median_ns or 0) - (timing.modes["jit"].median_ns or 0)
+        calls = verdict.break_even(first.total_ns - first.other_ns, saving_ns)
+    return replace(timing, speedup=1 / ratio, verdict=said, break_even_calls=calls)
+
+
+def _unknown(timing: Timing, session: Session, error: BaseException | None) -> dict[str, str]:
+    unknown = dict(session.unknown)
+    stopped = None
+    if error is not None:
+        interrupted = isinstance(error, KeyboardInterrupt)
+        stopped = "it was interrupted" if interrupted else f"it raised {describe(error)}"
+    for name, mode in timing.modes.items():
+        if mode.median_ns is None:
+            rival = session.rivals.get(name)
+            unknown[f"modes.{name}"] = (rival and rival.problem) or (
+                "it compiles on every call" if mode.compiles_every_call or not stopped else stopped
+            )
+    if timing.first_call is None:
+        unknown.setdefault("first_call", stopped or "nothing was compiled")
+    if timing.verdict is None and len(timing.modes.keys() - {"disable_jit"}) == 2:
+        unknown["verdict"] = "it takes a warm time for both jit and eager"
+    if timing.verdict and timing.agreement is None:
+        unknown["agreement"] = (
+            "the modes have no array in common to compare"
+            if session.repeatable
+            else "the statement gives other results each time that it runs"
+        )
+    return unknown
+
+
+def _advice(session: Session, timing: Timing) -> list[Finding]:
+    found: list[Finding] = []
+    if timing.timings:
+        with optional("what to change", found):
+            found += session.watch.findings(
+                warm_ns=timing.modes.get(session.as_written, Mode()).median_ns,
+                compiles=timing.compiles,
+                results_differ=timing.agreement and not timing.agreement.agree,
+            )
+    return found
+
+
+def _note(code: str, message: str, fix: str | None = None) -> Finding:
+    return Finding(code=code, severity="note", message=message, fix=fix)
+
+
+def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
+    written = session.written
+    if written.compiles_every_call:
+        explained = any(finding.code == "recompile" for finding in session.findings)
+        yield Finding(
+            code="compiles-every-call",
+            severity="warning",
+            message="The statement compiles on every call, so it has no warm time. A call takes "
+            f"about {units.duration(written.call_ns)}.",
+            fix=None
+            if explained
+            else "Define jitted functions and loop bodies once, and keep shapes the same.",
+            cost_ns=round(written.call_ns),
+        )
+    noisy = []
+    for name, arm in session.timed.items():
+        mode = modes[name]
+        if arm.calls_that_compiled:
+            calls = units.plural(arm.calls_that_compiled, f"{name} call")
+            yield _note("compiled-while-timed", f"{calls} compiled after the warm-up: left out.")
+        if mode.median_ns is None or mode.q1_ns is None or mode.q3_ns is None:
+            continue
+        if verdict.is_noisy(mode.q1_ns, mode.median_ns, mode.q3_ns):
+            noisy.append(f"{name} {units.duration(mode.q1_ns)} to {units.duration(mode.q3_ns)}")
+        if arm.waiter.overhead_ns > _NOTABLE_WAIT * mode.median_ns:
+            yield _note(
+                "wait-overhead",
+                f"The {name} time includes up to {units.duration(arm.waiter.overhead_ns)} of "
+                "jaxmagic's own wait, because it found no result to block on.",
+                "End the statement with the last array that it computes.",
+            )
+    if noisy:
+        yield _note(
+            "noisy",
+            f"The times are noisy: the middle half of the calls spans {', '.join(noisy)}.",
+            "Stop other work on this machine before you trust a small difference.",
+        )
+
+
+def _on_rival(session: Session, name: ModeName, rival: Rival) -> Iterator[Finding]:
+    if rival.problem:
+        what = (
+            "The statement was not jitted"
+            if name == "jit"
+            else f"{name.capitalize()} was not timed"
+        )
+        yield Finding(
+            code="cannot-jit" if name == "jit" and not rival.cut_short else "mode-skipped",
+            severity="note",
+            message=f"{what.replace('Disable_jit', '`disable_jit`')}: {rival.problem}.",
+            fix="`--eager` waits for it, and `--max-time` gives it longer."
+            if rival.cut_short
+            else None,
+            locations=(rival.location,) if rival.location else (),
+        )
+    elif rival.arm.compiles_every_call:
+        yield _note(
+            "compiles-every-call",
+            f"In {name} mode the statement compiles on every call, and its time includes that. "
+            "Outside jit, a `scan` or `cond` compiles again whenever its body is a new function.",
+        )
+    elif not rival.has_inputs:
+        yield _note(
+            "no-array-inputs",
+            "The statement makes all its own arrays, so under jit XLA may work out the result "
+            "while it compiles.",
+            "Make the inputs beforehand, and name them in the statement.",
+        )
+    if name == "jit" and not rival.problem and session.jits.seen:
+        helpers = side_effects.listed([f"`{helper}`" for helper in session.jits.seen])
+        yield _note(
+            "partly-jitted",
+            f"Eager is the statement as written, where {helpers} keeps its jit. Jit is all of it "
+            "under one.",
+        )
+
+
+def _on_agreement(agreements: dict[ModeName, Agreement | None]) -> Iterator[Finding]:
+    name, found = next(((n, a) for n, a in agreements.items() if a and not a.agree), (None, None))
+    if found:
+        other = "under `disable_jit`" if name == "disable_jit" else "without"
+        yield Finding(
+            code="results-differ",
+            severity="warning",
+            message=f"The results with jit and {other} are not the same: {found}.",
+            fix="Look for Python state or random numbers that are read while tracing, and for "
+            "arithmetic that magnifies rounding.",
+        )

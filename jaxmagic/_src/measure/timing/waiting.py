@@ -1,0 +1,169 @@
+"""The cheapest way to wait for all the work of a statement. JAX is imported only if it runs.
+
+The fence waits for anything, but takes as long as a small call does. So for a quick statement we
+look where the output of its last program goes, and block on that one array.
+"""
+
+import operator
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from time import perf_counter_ns
+from typing import Any
+
+from jaxmagic._src.jax_compat import backends
+from jaxmagic._src.measure import references
+from jaxmagic._src.measure.snapshot import Snapshot
+
+Wait = Callable[[Any], object]
+
+# A call this many times longer than the fence is not worth a closer look.
+_NEGLIGIBLE = 200
+_MOST_PLACES = 2_000
+
+
+@dataclass(frozen=True)
+class Waiter:
+    """`wait` takes the statement's value. `overhead_ns` is what it adds to a call, at most."""
+
+    wait: Wait
+    overhead_ns: int = 0
+
+
+def _nothing(value: object) -> None:
+    pass
+
+
+def _places(value: Any, steps: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The arrays in plain containers, each after the getters that lead to it."""
+    if references.is_array_type(type(value)) or type(value).__name__ == "PRNGKeyArray":
+        yield steps, value
+    elif isinstance(value, tuple | list | dict) and len(steps) < 8:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in islice(items, _MOST_PLACES):
+            yield from _places(item, (*steps, operator.itemgetter(key)))
+
+
+def _cuda_wait() -> Callable[[], object] | None:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda.synchronize if cuda and cuda.is_initialized() else None
+
+
+def _arrays(value: Any) -> None:
+    for _, array in islice(_places(value), _MOST_PLACES):
+        if not array.is_deleted():
+            array.block_until_ready()
+
+
+def everything(value: object) -> None:
+    """Wait for the value, for the default backend's devices, and for torch's."""
+    _arrays(value)
+    if backends.started():
+        from jaxmagic._src.jax_compat import fence
+
+        fence.wait()
+    if wait := _cuda_wait():
+        wait()
+
+
+def _idle_ns(wait: Wait) -> int:
+    times = []
+    for _ in range(9):
+        start = perf_counter_ns()
+        wait(None)
+        times.append(perf_counter_ns() - start)
+    return int(statistics.median(times))
+
+
+class _Probe:
+    """One run in which every program is seen."""
+
+    def __init__(self, run: Callable[[], object]) -> None:
+        from jaxmagic._src.jax_compat import dispatch, waits
+
+        self.last: Sequence[Any] = ()
+        self.devices: set[frozenset[Any]] = set()
+        self.waited = False
+        with dispatch.intercept(self._see, every_call=True) as self.complete:
+            with waits.wrapped(self._around):
+                self.value = run()
+            everything(self.value)
+
+    def _see(self, call: Any) -> None:
+        self.last, self.waited = call.run(), False
+        outputs = [output for output in self.last if hasattr(output, "sharding")]
+        self.devices.add(frozenset(outputs[0].sharding.device_set if outputs else ()))
+
+    def _around(self, wait: Any, reads: bool) -> Any:
+        awaited = [a for given in wait.args[:1] for _, a in _places(given)]
+        self.waited |= any(map(self.ends, awaited))
+        return wait()
+
+    def ends(self, array: Any) -> bool:
+        """Whether this array is ready only when all the work is done."""
+        return any(array is output for output in self.last)
+
+
+def _follow(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+    for step in steps:
+        value = step(value)
+    return value
+
+
+def _route(probe: _Probe, snapshot: Snapshot) -> tuple[Any, ...] | None:
+    """The getters that lead from the statement's value to an output of its last program."""
+    for steps, array in _places(probe.value):
+        if probe.ends(array):
+            return steps
+    for change in islice(snapshot.changes(), _MOST_PLACES):
+        for steps, array in _places(change.read()):
+            if probe.ends(array):
+                return (lambda value, read=change.read: read(), *steps)
+    return None
+
+
+def _still_ends(steps: Sequence[Any], probe: _Probe) -> bool:
+    try:
+        return probe.ends(_follow(steps, probe.value))
+    except (LookupError, TypeError):
+        return False
+
+
+def _block(steps: Sequence[Callable[[Any], Any]], value: Any) -> None:
+    try:
+        for step in steps:
+            value = step(value)
+        value.block_until_ready()
+    except (LookupError, TypeError, AttributeError):  # This call took another branch.
+        everything(None)
+
+
+def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Waiter:
+    """How to wait for a warm statement that takes about `call_ns`. It may call `run` twice."""
+    if not backends.started() and not _cuda_wait():
+        return Waiter(_nothing)
+    careful = Waiter(everything, _idle_ns(everything))
+    if call_ns > _NEGLIGIBLE * careful.overhead_ns or not backends.started():
+        return careful
+    probe = _Probe(run)
+    if not probe.complete or len(probe.devices) > 1:
+        return careful
+    if not probe.devices:
+        if cuda := _cuda_wait():
+            return Waiter(lambda value: (_arrays(value), cuda()))
+        # No jit ran, which leaves transfers and programs that were compiled ahead of time.
+        if references.is_array_type(type(probe.value)):
+            return Waiter(partial(_block, ()))
+        if any(True for _ in _places(probe.value)):
+            return Waiter(_arrays)
+        stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
+        return careful if stored or snapshot.reach.compiled else Waiter(_nothing)
+    if _cuda_wait() or snapshot.reach.compiled:
+        return careful
+    steps = _route(probe, snapshot)
+    if steps is not None and _still_ends(steps, _Probe(run)):
+        return Waiter(partial(_block, steps))
+    return Waiter(_nothing) if probe.waited else careful
