@@ -1,0 +1,82 @@
+"""The realistic programs in a real kernel, against a count made another way."""
+
+from collections import Counter
+
+import jax
+import pytest
+
+from tests.support.kernel import Kernel
+from tests.support.programs import JAX_WORKLOADS, program
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    kernel = Kernel(tmp_path_factory.mktemp("kernel"))
+    yield kernel
+    kernel.close()
+
+
+def calls_in_trace(folder):
+    (path,) = folder.rglob("*.xplane.pb")
+    plane = jax.profiler.ProfileData.from_file(str(path)).find_plane_with_name("/host:CPU")
+    stats = (dict(event.stats) for line in plane.lines for event in line.events)
+    ops = (s for s in stats if "hlo_op" in s and "jaxmagic" not in s["hlo_module"])
+    return Counter(s["hlo_op"] for s in ops)
+
+
+def calls_in_report(report):
+    calls = Counter()
+    for op in report.ops:
+        if op.kind == "op":
+            calls[op.name] += op.calls
+    return calls
+
+
+@pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
+@pytest.mark.parametrize("name", JAX_WORKLOADS)
+def test_a_workload_profiles_cold_and_warm(name, request, tmp_path):
+    workload = program(name)
+    kernel = request.getfixturevalue("kernel" if workload.needs_fresh_process else "shared_kernel")
+    label = kernel.run(workload.source).label
+    for state in ("cold", "warm"):
+        reply = kernel.run(f"%%jaxprof -D {tmp_path / state}\n{workload.statement}")
+        report = kernel.last_report()
+        assert any("text/html" in bundle for bundle in reply.displays)
+        assert calls_in_report(report) == calls_in_trace(tmp_path / state)
+        assert sum(report.phases.values()) == report.wall_ns
+        assert (report.phases["compile"] > 0) == (state == "cold")
+    assert [f.code for f in report.findings if f.severity == "warning"] == []
+    placed = [line for line in report.lines if line.location and line.location.file == label]
+    assert sum(line.compute_ns for line in placed) >= 0.95 * report.compute_ns
+    if name == "nnx_transformer":
+        attention = workload.line_of("self.attn(")
+        (line,) = [line for line in placed[:3] if line.location.line == attention]
+        assert min(line.forward_ns, line.backward_ns) > 0
+
+
+@pytest.mark.versions
+def test_an_interrupt_fails_the_cell_at_its_line_and_the_next_profile_works(shared_kernel):
+    shared_kernel.run("import jax.numpy as jnp, time\nx = jnp.ones(9)")
+    cell = "%%jaxprof\ny = x + 1\nprint('asleep', flush=True); time.sleep(100)"
+    reply = shared_kernel.attempt(cell, interrupt_on="asleep")
+    assert reply.status == "error"
+    assert f"{reply.label}, line 3" in reply.traceback
+    assert "KeyboardInterrupt" in reply.traceback
+    assert "interrupted" in {finding.code for finding in shared_kernel.last_report().findings}
+    shared_kernel.run("%jaxprof x + 1")
+    assert shared_kernel.last_report().compute_ns > 0
+
+
+@pytest.mark.versions
+def test_loading_imports_no_jax_and_a_profiled_cell_can_still_configure_it(kernel):
+    assert kernel.evaluate("'jax' in __import__('sys').modules") is False
+    reply = kernel.run("""
+        %%jaxprof -q
+        import jax
+        jax.config.update("jax_num_cpu_devices", 3)
+        len(jax.devices()), float(jax.numpy.ones(3).sum())
+    """)
+    assert reply.value == "(3, 3.0)"
+    assert kernel.last_report().compiles
