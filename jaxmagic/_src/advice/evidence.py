@@ -1,19 +1,97 @@
-"""Everything that the rules may read about one run of a statement."""
+"""Everything that the rules may read about one run of a statement, and the times it implies."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 from jaxmagic._src.advice.source import Sources
 from jaxmagic._src.model.compiles import Compile
-from jaxmagic._src.model.profile import Profile
+from jaxmagic._src.model.profile import Line, Op, Profile
+from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.summary import Change, ProgramSummary
+
+_NO_LETTER = re.compile(r"[\W_]+", re.ASCII)
+
+
+def _key(name: str) -> str:
+    """What is left of a function's name in XLA's name for its program: `jit__lambda_`."""
+    return _NO_LETTER.sub("", name)
+
+
+def same_line(a: Location | None, b: Location | None) -> bool:
+    return a is not None and b is not None and (a.file, a.line) == (b.file, b.line)
+
+
+def compute_ns(ops: Iterable[Op]) -> int:
+    return sum(op.compute_ns or 0 for op in ops)
+
+
+def launches(ops: Iterable[Op]) -> int:
+    """How often a program ran, from its ops: those outside any loop run once in each call."""
+    return max((op.calls or 0 for op in ops if op.parent is None), default=0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
+    """A profile, or else `warm_ns`, gives the findings their costs. With neither they have none."""
+
     code: Sources
     programs: tuple[ProgramSummary, ...] = ()
     profile: Profile | None = None
     warm_ns: int | None = None
     compiles: tuple[Compile, ...] = ()
+    # The calling thread's time under each of the user's stacks, roughly.
+    sampled: Mapping[tuple[Location, ...], int] = field(default_factory=dict)
     changes: tuple[Change, ...] = ()
     results_differ: bool | None = None
+    # The size of one device's memory. A CPU has no fixed one.
+    memory_limit_bytes: int | None = None
+
+    @property
+    def own_programs(self) -> list[ProgramSummary]:
+        """Those of the user's functions, without JAX's eager ops."""
+        return [program for program in self.programs if not program.builtin]
+
+    @cached_property
+    def run_ns(self) -> int | None:
+        """The statement's time without compiling, and without the time of measuring it."""
+        if self.profile is None or self.profile.phases is None:
+            return self.warm_ns
+        phases = self.profile.phases
+        return phases.get("dispatch", 0) + phases.get("wait", 0) + phases.get("python", 0)
+
+    @cached_property
+    def _ops(self) -> dict[str, list[Op]]:
+        found: dict[str, list[Op]] = {}
+        for op in self.profile.ops if self.profile else ():
+            if op.program and op.kind == "op":
+                found.setdefault(_key(op.program.removeprefix("jit")), []).append(op)
+        return found
+
+    def ops(self, program: ProgramSummary) -> list[Op]:
+        """The profile's rows for a program. Those of an eager op are the ones on its line."""
+        ops = self._ops.get(_key(program.name), [])
+        if program.builtin and len(program.graph.stacks) == 1:
+            return [op for op in ops if same_line(op.location, program.call_site)]
+        return ops
+
+    def eager_ops(self) -> list[Op]:
+        """The rows of the programs that hold no code of the user's."""
+        keys = {_key(p.name) for p in self.programs if p.builtin}
+        keys -= {_key(p.name) for p in self.programs if not p.builtin or len(p.graph.stacks) > 1}
+        return [op for key in sorted(keys) for op in self._ops.get(key, ())]
+
+    def calls(self, program: ProgramSummary) -> int:
+        return launches(self.ops(program)) or 1
+
+    def lines(self, location: Location | None) -> list[Line]:
+        """The profile's rows for a line: a comprehension or a lambda on it may have its own."""
+        rows = self.profile.lines if self.profile else ()
+        return [line for line in rows if same_line(line.location, location)]
+
+    def compile_ns(self, program: ProgramSummary) -> int | None:
+        """The time of one compile of a program, or None if it was compiled before this run."""
+        rows = [c for c in self.compiles if c.count and _key(c.function) == _key(program.name)]
+        total = sum((c.trace_ns or 0) + (c.lower_ns or 0) + (c.compile_ns or 0) for c in rows)
+        return total // sum(c.count for c in rows) if rows else None

@@ -4,6 +4,7 @@ Whether there is a finding never depends on this, and each answer is empty witho
 """
 
 import ast
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 
@@ -11,6 +12,7 @@ from jaxmagic._src.model.record import Location
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_AUTODIFF = re.compile(r"grad|[jv][jv]p|jac|hessian|pullback")
 
 
 def _covers(node: ast.AST, line: int) -> bool:
@@ -28,6 +30,10 @@ def _path(node: ast.AST) -> bool:
             return False
         node = node.value
     return isinstance(node, ast.Name)
+
+
+def _root(path: ast.AST) -> str:
+    return next(node.id for node in ast.walk(path) if isinstance(node, ast.Name))
 
 
 def _reads(node: ast.AST) -> Iterator[ast.expr]:
@@ -98,6 +104,30 @@ class Sources:
         """The plain names that a line calls."""
         calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
         return [callee.id for callee in calls if isinstance(callee, ast.Name)]
+
+    def differentiates(self, location: Location) -> bool:
+        """Whether a line calls `grad` or one of its kin."""
+        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
+        return any(_AUTODIFF.search(ast.unparse(callee)) for callee in calls)
+
+    def is_one_call(self, location: Location) -> bool:
+        """Whether a line is all of its cell, and calls one function once."""
+        tree = self._tree(location.file)
+        calls = sum(isinstance(node, ast.Call) for node in ast.walk(tree))
+        return calls == 1 and not any(isinstance(node, _LOOPS) for node in ast.walk(tree))
+
+    def rebound(self, location: Location) -> list[str]:
+        """The variables that a line both passes to a call and assigns, as in `a = f(a)`."""
+        found = []
+        for node in self._enclosing(location):
+            if isinstance(node, ast.Assign):
+                calls = (n for n in ast.walk(node.value) if isinstance(n, ast.Call))
+                given = (a for call in calls for a in (*call.args, *call.keywords))
+                passed = {ast.unparse(read) for argument in given for read in _reads(argument)}
+                targets = (n for target in node.targets for n in ast.walk(target) if _path(n))
+                stored = (n for n in targets if isinstance(getattr(n, "ctx", None), ast.Store))
+                found += (_root(target) for target in stored if ast.unparse(target) in passed)
+        return found
 
     def outside_reads(self, location: Location, *, whole_function: bool = False) -> list[ast.expr]:
         """What a line, or its function, reads from globals, closures and `self`."""

@@ -37,3 +37,16 @@ def places(*locations: Location | Iterable[Location] | None) -> tuple[Location, 
     for location in flat:
         first.setdefault((location.file, location.line), location)
     return tuple(first.values())
+
+
+def code(text: str | None, otherwise: str) -> str:
+    return f"`{text}`" if text else otherwise
+
+
+def article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+def share(part_ns: int, run_ns: int) -> str:
+    """`12.0 ms (40% of the run)`."""
+    return f"{units.duration(part_ns)} ({units.percent(min(part_ns / run_ns, 1))} of the run)"

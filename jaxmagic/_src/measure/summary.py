@@ -2,7 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
+
+import jax
 
 from jaxmagic._src.advice import rules
 from jaxmagic._src.advice.evidence import Evidence
@@ -11,6 +14,7 @@ from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.summaries.changes import changes
 from jaxmagic._src.measure.summaries.program import Summariser
+from jaxmagic._src.measure.summaries.sampler import Sampler
 from jaxmagic._src.measure.summaries.sighting import Sighting, sight
 from jaxmagic._src.model.compiles import Compile
 from jaxmagic._src.model.guard import optional
@@ -44,6 +48,11 @@ class ProgramWatch:
     def __init__(self) -> None:
         self._cached, self._retraced = _Sightings(), _Sightings()
         self._notes: list[Finding] = []
+        self._sampler = Sampler()
+
+    def sampling(self) -> AbstractContextManager[None]:
+        """Around a profiled run, this lets `host-bound` name a line inside the user's functions."""
+        return self._sampler.sampling()
 
     def see(self, call: ProgramCall) -> None:
         """Note a program after its launch, or in place of it. The user's stack must be current."""
@@ -78,6 +87,7 @@ class ProgramWatch:
         for sighting in cached:
             with optional(f"what to change in `{sighting.name}`", found):
                 programs.append(Summariser(sighting, files).summary(timed=timed))
+        sampled, self._sampler = self._sampler.stacks(files), Sampler()
         code = Sources(sources.texts(files))
         changed: list[Change] = []
         with optional("whether a global has changed", found):
@@ -88,10 +98,16 @@ class ProgramWatch:
             profile=profile,
             warm_ns=warm_ns,
             compiles=profile.compiles if profile else tuple(compiles),
+            sampled=sampled,
             changes=tuple(changed),
             results_differ=results_differ,
+            memory_limit_bytes=_memory_limit() if programs else None,
         )
         return (*rules.findings(evidence), *found)
+
+
+def _memory_limit() -> int | None:
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def _cells() -> dict[str, None]:

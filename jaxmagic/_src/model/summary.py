@@ -128,6 +128,8 @@ class ProgramSummary:
     under_grad: bool = False
     under_batched_cond: bool = False
     argument_count: int = 0
+    # The names by which `donate_argnames` can refer to arguments.
+    parameters: tuple[str, ...] = ()
     graph: Graph = field(default_factory=Graph)
     constants: tuple[Constant, ...] = ()
     host_arguments: tuple[HostArgument, ...] = ()
@@ -136,8 +138,9 @@ class ProgramSummary:
     compiled: bool = False
     temp_bytes: int | None = None
     collectives: tuple[Collective, ...] = ()
-    # The primitives whose results the compiler worked out itself.
-    folded: frozenset[str] = frozenset()
+    # The primitives that the compiled program still runs. Read only if it has constants.
+    executed: frozenset[str] = frozenset()
+    partitions: int = 1
 
     @property
     def call_site(self) -> Location | None:

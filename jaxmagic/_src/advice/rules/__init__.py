@@ -1,17 +1,45 @@
-"""One module for each kind of fault. A rule reads the evidence and yields findings."""
-
-from collections.abc import Callable, Iterable
+"""One module for each kind of fault. Its `findings` reads the evidence and yields what it finds."""
 
 from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.advice.rules import (
+    captured_constant,
+    dead_code,
+    hidden_collective,
+    host_argument,
+    host_bound,
+    host_sync,
+    missing_donation,
+    saved_residuals,
+    stale_global,
+    unrolled_loop,
+    vmapped_cond,
+)
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.record import Finding
 
-_RULES: dict[str, Callable[[Evidence], Iterable[Finding]]] = {}
+# Findings with no measured cost keep this order, so those about wrong results come first.
+_RULES = {
+    "whether a global has changed": stale_global,
+    "whether work is unused": dead_code,
+    "what arrays are captured": captured_constant,
+    "what is saved for the backward pass": saved_residuals,
+    "whether a loop is unrolled": unrolled_loop,
+    "what arguments are on the host": host_argument,
+    "what arguments could be donated": missing_donation,
+    "whether a cond runs both branches": vmapped_cond,
+    "what moves between devices": hidden_collective,
+    "where the host waits": host_sync,
+    "whether the host holds the device up": host_bound,
+}
 
 
 def findings(evidence: Evidence) -> list[Finding]:
+    """One finding for each code and place: a function may have run with several shapes."""
     found: list[Finding] = []
     for question, rule in _RULES.items():
         with optional(question, found):
-            found += rule(evidence)
-    return found
+            found += rule.findings(evidence)
+    first: dict[object, Finding] = {}
+    for finding in sorted(found, key=lambda f: (f.severity != "warning", -(f.cost_ns or 0))):
+        first.setdefault((finding.code, finding.locations[:1] or finding.message), finding)
+    return list(first.values())

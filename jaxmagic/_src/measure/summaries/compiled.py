@@ -1,4 +1,4 @@
-"""What the optimised HLO adds to a summary: copies, collectives and folded constants."""
+"""What the optimised HLO adds to a summary: copies, collectives, and what was folded away."""
 
 import re
 from functools import cached_property
@@ -11,9 +11,10 @@ from jaxmagic._src.readers.hlo_text import Computation, HloModule, Instruction, 
 
 _GATHERS = ("all-gather", "all-to-all", "collective-permute")
 _GATHER = re.compile(rf" (?:{'|'.join(_GATHERS)})(?:-start)?\(")
-_FOLDED = re.compile(r'\[\d[^\]]*\]\S* constant\([^\n]*?op_name="[^"]*/([\w-]+)"')
+_PARTITIONS = re.compile(r"num_partitions=(\d+)")
 # These hand a value on and do no arithmetic.
 _PASSING = {"bitcast", "copy", "convert", "reshape", "transpose", "get-tuple-element", "parameter"}
+_NO_WORK = _PASSING | {"constant", "fusion"}
 
 
 class Compiled:
@@ -36,9 +37,15 @@ class Compiled:
         except (AttributeError, NotImplementedError):
             return None
 
-    def folded(self) -> frozenset[str]:
-        """A constant that takes the place of an instruction inherits its `op_name`."""
-        return frozenset(_FOLDED.findall(self._text))
+    def executed(self) -> frozenset[str]:
+        """JAX's primitives behind the instructions. One that the compiler folded is gone."""
+        instructions = (instruction for _, instruction in self._module.instructions())
+        names = (i.op_name for i in instructions if i.op_name and i.opcode not in _NO_WORK)
+        return frozenset(name.rpartition("/")[2] for name in names)
+
+    def partitions(self) -> int:
+        found = _PARTITIONS.search(self._text)
+        return int(found[1]) if found else 1
 
     def copies(self) -> dict[str, str]:
         """The instruction that copies each parameter whole, by JAX's name of the argument."""
@@ -59,7 +66,7 @@ class Compiled:
         return found
 
     def collectives(self) -> tuple[Collective, ...]:
-        if "num_partitions=" not in self._text or not _GATHER.search(self._text):
+        if self.partitions() == 1 or not _GATHER.search(self._text):
             return ()
         return tuple(
             self._collective(computation, instruction)

@@ -4,8 +4,6 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-import jax
-
 from jaxmagic._src.advice import limits
 from jaxmagic._src.advice.wording import root
 from jaxmagic._src.jax_compat import origins
@@ -33,8 +31,9 @@ class Summariser:
         self._files = files
         files.update(dict.fromkeys(sighting.files))
         self.graph, self.constants = open_jaxpr(sighting.body, self._locate, values=values)
-        has_code = sighting.executable is not None and len(self.graph.stacks) > 1
-        self._compiled = Compiled(sighting.executable) if has_code else None
+        wanted = not sighting.builtin or len(self.graph.stacks) > 1 or sighting.sharded
+        usable = wanted and sighting.executable is not None
+        self._compiled = Compiled(sighting.executable) if usable else None
 
     def _locate(self, file: str, line: int, function: str | None) -> Location | None:
         location = sources.locate(file, line, function)
@@ -67,15 +66,22 @@ class Summariser:
             callers=sighting.callers,
             **sighting.surroundings._asdict(),
             argument_count=len(sighting.body.invars),
+            parameters=self._parameters(),
             graph=self.graph,
             constants=constants,
             host_arguments=(*self._host_arrays(timed), *self._host_numbers()),
             replaced=self._replaced(),
             compiled=compiled is not None,
             temp_bytes=compiled.temp_bytes() if compiled else None,
-            collectives=compiled.collectives() if compiled and jax.device_count() > 1 else (),
-            folded=compiled.folded() if compiled and embedded else frozenset(),
+            collectives=compiled.collectives() if compiled and sighting.sharded else (),
+            executed=compiled.executed() if compiled and embedded else frozenset(),
+            partitions=compiled.partitions() if compiled and sighting.sharded else 1,
         )
+
+    def _parameters(self) -> tuple[str, ...]:
+        """Without `*args` and `**kwargs`, which JAX names as if they were a tuple and a dict."""
+        roots = {root(self.sighting.parameter(a.index)) for a in self.sighting.large}
+        return tuple(sorted(name for name in roots if name and name not in ("args", "kwargs")))
 
     def _constants(self) -> tuple[Constant, ...]:
         sizes = {node: self.graph.nodes[node].type.nbytes for node in self.constants}

@@ -21,6 +21,7 @@ Reference = Callable[[], Any]
 
 # No rule asks about a smaller argument.
 _SMALLEST_BYTES = 64 << 10
+_SMALLEST_SIZE = _SMALLEST_BYTES // 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,8 @@ class Sighting:
     donated: tuple[bool, ...]
     executable: Any
     large: tuple[Argument, ...]
+    # Whether a large argument is spread over several devices.
+    sharded: bool
     # The positions of the arguments that are Python numbers.
     scalars: tuple[int, ...]
     callers: tuple[Location, ...]
@@ -65,6 +68,7 @@ def sight(call: ProgramCall) -> Sighting:
     body = Body.of(call.jaxpr)
     consts = [weakref.ref(c) if isinstance(c, jax.Array) else c for c in body.consts]
     library, user = _frames()
+    large = tuple(_large(call, body))
     return Sighting(
         name=call.name,
         builtin=call.builtin,
@@ -72,13 +76,18 @@ def sight(call: ProgramCall) -> Sighting:
         debug_info=call.jaxpr.jaxpr.debug_info,
         donated=call.donated,
         executable=call.executable,
-        large=tuple(_large(call, body)),
+        large=large,
+        sharded=any(_is_sharded(call.args[a.index]) for a in large if not a.on_host),
         scalars=tuple(i for i, value in enumerate(call.args) if _is_number(value)),
         callers=sources.user_stack(user[0]) if user else (),
         files=tuple(frame.f_code.co_filename for frame in user),
         namespaces=tuple({id(frame.f_globals): frame.f_globals for frame in user}.values()),
         surroundings=origins.surroundings(library),
     )
+
+
+def _is_sharded(array: jax.Array) -> bool:
+    return not array.sharding.is_fully_replicated
 
 
 def _is_number(value: object) -> bool:
@@ -105,7 +114,6 @@ def _large(call: ProgramCall, body: Body) -> list[Argument]:
         if isinstance(value, np.ndarray):
             if value.nbytes >= _SMALLEST_BYTES:
                 found.append(Argument(index, type_of(value), True, weakref.ref(value)))
-        elif getattr(variable.aval, "size", 0) >= _SMALLEST_BYTES // 8:
-            if isinstance(value, jax.Array):
-                found.append(Argument(index, type_of(variable.aval), False, weakref.ref(value)))
+        elif getattr(variable.aval, "size", 0) >= _SMALLEST_SIZE and isinstance(value, jax.Array):
+            found.append(Argument(index, type_of(variable.aval), False, weakref.ref(value)))
     return found

@@ -1,0 +1,90 @@
+"""Arrays that a jitted function uses and is not given, which become part of its code."""
+
+from collections.abc import Iterator
+
+from jaxmagic._src.advice import wording
+from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.advice.graph import ancestors, heaviest_lines, needed, work
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.summary import Constant, Graph, ProgramSummary
+
+_LARGE_BYTES = 1 << 20
+_WORTH_A_NOTE_BYTES = 128 << 10
+# Work on a constant counts once it is well above a pass over it, as a sort or a product is.
+_HEAVY_WORK, _HEAVY_PASSES = 50_000, 8
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for program in evidence.programs:
+        embedded = [constant for constant in program.constants if constant.embedded]
+        live = needed(program.graph) if embedded else set()
+        if constants := [constant for constant in embedded if constant.node in live]:
+            yield from _judge(evidence, program, constants, live)
+
+
+def _known_while_compiling(graph: Graph, constants: list[Constant], live: set[int]) -> list[int]:
+    """The equations that depend on these constants, and on no argument."""
+    starts = {constant.node for constant in constants}
+    varying: set[int] = set()
+    found = set(starts)
+    for index, node in enumerate(graph.nodes):
+        if node.primitive in ("argument", "carry") or not varying.isdisjoint(node.inputs):
+            varying.add(index)
+        elif index in live and not found.isdisjoint(node.inputs):
+            found.add(index)
+    return sorted(found - starts)
+
+
+def _judge(
+    evidence: Evidence, program: ProgramSummary, constants: list[Constant], live: set[int]
+) -> Iterator[Finding]:
+    graph = program.graph
+    known = _known_while_compiling(graph, constants, live)
+    elements = sum(graph.nodes[constant.node].type.size for constant in constants)
+    heaviest = max(known, key=lambda index: graph.nodes[index].work, default=None)
+    if heaviest is not None and work(graph, [heaviest]) < max(
+        _HEAVY_WORK, _HEAVY_PASSES * elements
+    ):
+        heaviest = None
+    nbytes = sum(graph.nodes[constant.node].type.nbytes for constant in constants)
+    warn = nbytes >= _LARGE_BYTES or heaviest is not None
+    if not (warn or (nbytes >= _WORTH_A_NOTE_BYTES and any(c.variable for c in constants))):
+        return
+    sources = ancestors(graph, [heaviest]) if heaviest is not None else set()
+    constants.sort(key=lambda c: (c.node not in sources, -graph.nodes[c.node].type.nbytes))
+    shown = [
+        f"{f'`{c.variable}`' if c.variable else 'an array'} ({wording.sized(graph.nodes[c.node].type)})"
+        for c in constants
+    ]
+    several = f", {units.size(nbytes)} in all" if len(constants) > 1 else ""
+    readers = [i for i in sorted(live) if constants[0].node in graph.nodes[i].inputs]
+    roots = dict.fromkeys(f"`{root}`" for c in constants if (root := wording.root(c.variable)))
+    yield Finding(
+        code="captured-constant",
+        severity="warning" if warn else "note",
+        message=f"`{program.name}` captures {wording.listed(shown)}{several}. What a function "
+        "captures is copied into its compiled code, and later changes to it have no effect."
+        + _what_was_folded(evidence, program, heaviest),
+        fix=f"Pass {wording.listed(list(roots)) or 'it'} to `{program.name}` as an argument."
+        + (" Work that needs doing only once belongs outside the function." * bool(sources)),
+        locations=wording.places(
+            heaviest_lines(graph, [] if heaviest is None else [heaviest]),
+            heaviest_lines(graph, readers),
+            program.definition,
+        )[:2],
+    )
+
+
+def _what_was_folded(evidence: Evidence, program: ProgramSummary, heaviest: int | None) -> str:
+    compile_ns = evidence.compile_ns(program)
+    took = f" It took {units.duration(compile_ns)} to compile." if compile_ns else ""
+    if heaviest is None:
+        return took
+    primitive = program.graph.nodes[heaviest].primitive
+    subject = f" The `{primitive}` depends on no argument"
+    if not program.compiled:
+        return f"{subject}, so the compiler may do it itself and leave it out of every call."
+    if primitive in program.executed:
+        return f"{subject}, yet it was not done while compiling: every call repeats it.{took}"
+    return f"{subject} and was done while compiling, so a warm call's time leaves it out.{took}"

@@ -1,0 +1,85 @@
+"""Arguments that live on the host, and are converted and sent to the device on every call."""
+
+from collections.abc import Iterator
+
+from jaxmagic._src.advice import wording
+from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.model.summary import HostArgument, ProgramSummary
+
+_LEAST_SHARE = 0.2
+_LEAST_NS = 200_000
+# With no time to judge by.
+_LARGE_BYTES = 4 << 20
+# The ops behind `jnp.asarray`, which is the remedy.
+_CONVERSIONS = frozenset({"convert_element_type", "stage", "copy", "_identity_fn", "_multi_slice"})
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for program in evidence.programs:
+        if program.builtin and program.name in _CONVERSIONS:
+            continue
+        if arrays := [argument for argument in program.host_arguments if not argument.scalars]:
+            yield from _arrays(evidence, program, arrays)
+        for argument in program.host_arguments:
+            if argument.scalars:
+                yield _numbers(program, argument)
+
+
+def _is_cast(argument: HostArgument) -> bool:
+    return argument.type.dtype != argument.device_dtype
+
+
+def _arrays(
+    evidence: Evidence, program: ProgramSummary, arrays: list[HostArgument]
+) -> Iterator[Finding]:
+    arrays.sort(key=lambda argument: -argument.type.nbytes)
+    first, calls, run_ns = arrays[0], evidence.calls(program), evidence.run_ns
+    cost_ns, price = None, ""
+    if run_ns:
+        cost_ns = min(calls * sum(argument.transfer_ns or 0 for argument in arrays), run_ns)
+        once_only = program.builtin and evidence.profile is not None and calls == 1
+        if once_only or cost_ns < max(_LEAST_NS, _LEAST_SHARE * run_ns):
+            return
+        price = f" That takes about {wording.share(cost_ns, run_ns)}"
+        price += f", over {calls:,} calls." if calls > 1 else "."
+    elif sum(argument.type.nbytes for argument in arrays) < _LARGE_BYTES:
+        return
+    shown = [
+        f"{wording.code(a.variable or a.parameter, 'an argument')} ({wording.sized(a.type)})"
+        for a in arrays
+    ]
+    one = len(arrays) == 1
+    cast = next(filter(_is_cast, arrays), None)
+    casts = f"casts {cast.type.dtype} to {cast.device_dtype} and " if cast else ""
+    name = wording.root(first.variable)
+    yield Finding(
+        code="host-argument",
+        severity="warning" if run_ns or cast else "note",
+        message=f"{wording.listed(shown)} {'is a NumPy array' if one else 'are NumPy arrays'}: "
+        f"each call of `{program.name}` {casts}sends {'it' if one else 'them'} to the device."
+        + price,
+        fix=_fix(name or wording.root(first.parameter), cast),
+        locations=wording.places(
+            evidence.code.assignment(name) if name else None, program.call_site
+        ),
+        cost_ns=cost_ns,
+    )
+
+
+def _fix(name: str | None, cast: HostArgument | None) -> str:
+    example = f"`{name} = jax.device_put({name})`" if name else "`jax.device_put`"
+    fresh = f"If every call gets new data, make it as {cast.device_dtype}." if cast else ""
+    return f"Put it on the device once, before the calls, with {example}. {fresh}".strip()
+
+
+def _numbers(program: ProgramSummary, argument: HostArgument) -> Finding:
+    return Finding(
+        code="host-argument",
+        severity="warning",
+        message=f"{wording.code(argument.parameter, 'An argument')} of `{program.name}` holds "
+        f"{argument.scalars:,} Python numbers. Each is an argument of its own, which every call "
+        "converts and sends to the device.",
+        fix="Pass one array, made once with `jnp.asarray`.",
+        locations=wording.places(program.call_site, program.definition),
+    )

@@ -1,0 +1,224 @@
+"""The device waits for Python: a jit wrapper, many tiny calls, or the user's own host code."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jaxmagic._src.advice import wording
+from jaxmagic._src.advice.evidence import Evidence, compute_ns, launches, same_line
+from jaxmagic._src.advice.graph import work
+from jaxmagic._src.model import units
+from jaxmagic._src.model.profile import Op, Profile
+from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.summary import ProgramSummary
+
+# The host's time must be this many times the device's. A first call does more Python than others.
+_RATIO, _RATIO_IF_COMPILING = 3, 10
+_LEAST_SHARE = 0.4
+_LEAST_WRAPPER_NS, _LEAST_WRAPPER_CALL_NS = 1_000_000, 100_000
+_MANY_CALLS, _LEAST_CALLS_NS = 100, 2_000_000
+_MANY_LEAVES = 500
+_MOST_CALL_NS, _MOST_LEAF_NS, _MOST_EAGER_NS, _MOST_WRAPPER_NS = (
+    200_000,
+    20_000,
+    1_000_000,
+    20_000_000,
+)
+_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE = 20_000_000, 0.25
+# Slower than any real device, for a time that a program cannot take.
+_NS_PER_OPERATION, _NS_PER_EQUATION = 1, 2000
+
+_WRAPPER_FIXES = {
+    "nnx.jit": "Split the model once, with `graph, state = nnx.split(model)`. Pass `state` to a "
+    "`jax.jit` function that calls `nnx.merge(graph, state)` and returns any state it changes.",
+    "eqx.filter_jit": "Flatten the model once, with `leaves, tree = jax.tree.flatten(params)` "
+    "after `params, static = eqx.partition(model, eqx.is_array)`. Pass `leaves` to a `jax.jit` "
+    "function that puts the model together again.",
+}
+_EAGER_FIX = (
+    "Put this code in a function under `jax.jit`. If it is a loop over examples, replace the loop "
+    "with `jax.vmap`; if over steps, with `jax.lax.scan`."
+)
+_CALLS_FIX = (
+    "Do more in each call: `jax.vmap` over the examples, or `jax.lax.scan` over the steps inside "
+    "one jitted function."
+)
+_LEAVES_FIX = "Stack arrays of one shape into one array, so that there are fewer to pass."
+_PYTHON_FIX = (
+    "Do this work once and keep the result, write it with NumPy or `jnp` over whole arrays, or "
+    "move it to a background thread if it waits for data."
+)
+
+
+class _Host(NamedTuple):
+    """A profile, and the time of its run without compiling."""
+
+    evidence: Evidence
+    profile: Profile
+    run_ns: int
+
+    def working_ns(self, locations: Iterable[Location]) -> int:
+        """The calling thread's time on some lines, less its waits and compiles."""
+        lines = (line for at in wording.places(locations) for line in self.evidence.lines(at))
+        spent_ns = sum((line.host_ns or 0) - (line.wait_ns or 0) for line in lines)
+        compiling_ns = sum(map(self.phase_ns, ("trace", "lower", "compile")))
+        return max(spent_ns - compiling_ns, 0)
+
+    def overhead_ns(self, locations: Iterable[Location], device_ns: int) -> int:
+        """What some lines spend around their programs. A tiny program runs on the same thread."""
+        most_ns = self.phase_ns("python") + self.phase_ns("dispatch")
+        return min(self.working_ns(locations) - device_ns, most_ns)
+
+    def phase_ns(self, phase: str) -> int:
+        return next((ns for name, ns in (self.profile.phases or {}).items() if name == phase), 0)
+
+    def dominates(self, host_ns: int, device_ns: int) -> bool:
+        ratio = _RATIO_IF_COMPILING if self.phase_ns("compile") else _RATIO
+        return host_ns >= max(_LEAST_SHARE * self.run_ns, ratio * device_ns)
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    if evidence.profile is None:
+        yield from _wrapper_by_estimate(evidence)
+    elif evidence.run_ns and evidence.programs:
+        host = _Host(evidence, evidence.profile, evidence.run_ns)
+        found = [*_jitted_calls(host), *_eager_ops(host)]
+        yield from found or _python(host)
+
+
+def _finding(message: str, fix: str, places: tuple[Location, ...], cost_ns: int | None) -> Finding:
+    return Finding(
+        code="host-bound",
+        severity="warning",
+        message=message,
+        fix=fix,
+        locations=places,
+        cost_ns=cost_ns,
+    )
+
+
+def _jitted_calls(host: _Host) -> Iterator[Finding]:
+    for program in host.evidence.own_programs:
+        calls, device_ns = host.evidence.calls(program), compute_ns(host.evidence.ops(program))
+        spent_ns = host.overhead_ns(program.callers, device_ns)
+        # Any more than this is the work of other Python on the same lines.
+        most_ns = calls * (_MOST_CALL_NS + _MOST_LEAF_NS * program.argument_count)
+        if program.wrapper:
+            most_ns = _MOST_WRAPPER_NS + 10 * most_ns
+        if program.host_arguments or spent_ns > most_ns or not host.dominates(spent_ns, device_ns):
+            continue
+        itself = f"The program itself is fast: {units.duration(device_ns)}."
+        python_ns = min(spent_ns, host.phase_ns("python"))
+        if program.wrapper and python_ns >= max(_LEAST_WRAPPER_NS, calls * _LEAST_WRAPPER_CALL_NS):
+            message = f"{_walks(program)}: {wording.share(python_ns, host.run_ns)}. {itself}"
+            places = wording.places(program.definition, program.call_site)
+            yield _finding(message, _WRAPPER_FIXES[program.wrapper], places, python_ns)
+        elif calls >= _MANY_CALLS and spent_ns >= _LEAST_CALLS_NS:
+            leaves = program.argument_count >= _MANY_LEAVES
+            message = (
+                f"This line calls `{program.name}` {calls:,} times"
+                f"{f' with {program.argument_count:,} arrays' if leaves else ''}, and the host's "
+                f"part of that takes {wording.share(spent_ns, host.run_ns)}. {itself}"
+            )
+            fix = _LEAVES_FIX if leaves else _CALLS_FIX
+            yield _finding(message, fix, wording.places(program.call_site), spent_ns)
+
+
+def _walks(program: ProgramSummary) -> str:
+    return (
+        f"`{program.wrapper}` walks the arguments of `{program.name}` "
+        f"({units.plural(program.argument_count, 'array')}) in Python on every call"
+    )
+
+
+def _eager_ops(host: _Host) -> Iterator[Finding]:
+    ops = host.evidence.eager_ops()
+    by_line: dict[Location, dict[object, list[Op]]] = {}
+    for op in ops:
+        if op.location:
+            programs = by_line.setdefault(op.location, {})
+            programs.setdefault((op.program, op.module), []).append(op)
+    counts = {line: sum(map(launches, programs.values())) for line, programs in by_line.items()}
+    calls, device_ns = sum(counts.values()), compute_ns(ops)
+    if calls < _MANY_CALLS:
+        return
+    stacks = (stack.frames for stack in host.profile.stacks if stack.frames)
+    ends = {(line.file, line.line) for line in counts}
+    callers = [
+        at for frames in stacks if (frames[-1].file, frames[-1].line) in ends for at in frames
+    ]
+    spent_ns = host.overhead_ns([*counts, *callers], device_ns)
+    least_ns = max(_LEAST_CALLS_NS, _LEAST_SHARE * host.run_ns, _RATIO * device_ns)
+    if least_ns <= spent_ns <= calls * _MOST_EAGER_NS:
+        busiest = wording.places(sorted(counts, key=lambda line: -counts[line]))
+        message = (
+            f"At least {calls:,} ops run one by one, outside any jit. They compute for "
+            f"{units.duration(device_ns)}, and launching them takes "
+            f"{wording.share(spent_ns, host.run_ns)}."
+        )
+        yield _finding(message, _EAGER_FIX, busiest[:3], spent_ns)
+
+
+def _python(host: _Host) -> Iterator[Finding]:
+    python_ns, busy_ns = host.phase_ns("python"), host.profile.device_busy_ns or 0
+    lines = wording.places(line.location for line in host.profile.lines if line.host_ns)
+    spent = {
+        line: host.working_ns([line])
+        for line in lines
+        if not (line.text or "").startswith(("import ", "from "))
+    }
+    ranked = sorted(spent, key=lambda line: -spent[line])[:3]
+    worst = [line for line in ranked if 4 * spent[line] >= spent[ranked[0]]]
+    spent_ns = min(sum(spent[line] for line in worst), python_ns)
+    least_ns = max(_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE * (host.profile.wall_ns or 0))
+    if spent_ns >= least_ns and host.dominates(spent_ns, busy_ns):
+        inside = _inside(host.evidence, worst[0])
+        lines_named = "these lines" if worst[1:] else "this line"
+        message = f"Python on {lines_named} takes {wording.share(spent_ns, host.run_ns)}"
+        if inside:
+            message = f"Python takes {wording.share(spent_ns, host.run_ns)}, mostly on this line"
+        message += (
+            f". The device is busy for only {units.duration(busy_ns)}, so faster JAX code would "
+            "not help."
+        )
+        yield _finding(message, _PYTHON_FIX, wording.places(inside[:2], worst), spent_ns)
+
+
+def _inside(evidence: Evidence, outer: Location) -> list[Location]:
+    """The lines of the user's functions under which a line spent most of its time, by sampling.
+
+    The deepest one in a loop is first, and not the small function that the loop keeps calling.
+    """
+    total_ns, under = 0, Counter[Location]()
+    for stack, ns in evidence.sampled.items():
+        depth = next((n for n, frame in enumerate(stack, 1) if same_line(frame, outer)), None)
+        if depth is not None:
+            total_ns += ns
+            under.update(dict.fromkeys(wording.places(stack[depth:]), ns))
+    most = [line for line, ns in under.items() if 2 * ns > total_ns and not same_line(line, outer)]
+    most = [line for line in reversed(most) if not (line.text or "").startswith("def ")]
+    return sorted(most, key=lambda line: not evidence.code.loops_around(line))
+
+
+def _wrapper_by_estimate(evidence: Evidence) -> Iterator[Finding]:
+    """With a time and no profile: one wrapped call, of a program too small to take that long."""
+    if len(evidence.programs) != 1 or not evidence.warm_ns:
+        return
+    (program,) = evidence.programs
+    nodes, site = program.graph.nodes, program.call_site
+    # Anything else in the statement, or a loop in the program, could be what takes the time.
+    alone = site and len(program.callers) == 1 and evidence.code.is_one_call(site)
+    if not (program.wrapper and alone) or any(node.primitive == "carry" for node in nodes):
+        return
+    equations = sum(node.site is not None for node in nodes)
+    touched = work(program.graph, range(len(nodes))) + sum(node.type.size for node in nodes)
+    most_ns = _NS_PER_OPERATION * touched + _NS_PER_EQUATION * equations
+    slow = evidence.warm_ns >= max(_RATIO * most_ns, 5 * _LEAST_WRAPPER_CALL_NS)
+    if slow and not program.graph.effects and not program.host_arguments:
+        message = (
+            f"A warm call takes {units.duration(evidence.warm_ns)}, far too long for a program of "
+            f"{units.plural(equations, 'small equation')}. {_walks(program)}; `%jaxprof` measures "
+            "how long that takes."
+        )
+        places = wording.places(program.definition, site)
+        yield _finding(message, _WRAPPER_FIXES[program.wrapper], places, None)

@@ -1,0 +1,95 @@
+"""Arguments that a result replaces, and whose memory the program is not allowed to reuse."""
+
+from collections.abc import Iterator
+
+from jaxmagic._src.advice import limits, wording
+from jaxmagic._src.advice.evidence import Evidence, compute_ns
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.summary import ProgramSummary, Replaced
+
+_LEAST_SHARE = 0.2
+# Where nothing is copied, donating saves memory alone.
+_WORTH_A_NOTE_BYTES, _LARGE_BYTES = 8 << 20, 32 << 20
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for program in evidence.own_programs:
+        if program.replaced and not program.under_grad:
+            yield from _judge(evidence, program)
+
+
+def _nbytes(arguments: list[Replaced]) -> int:
+    return sum(argument.type.nbytes for argument in arguments)
+
+
+def _judge(evidence: Evidence, program: ProgramSummary) -> Iterator[Finding]:
+    site = program.call_site
+    rebound = evidence.code.rebound(site) if site else []
+    copied = [argument for argument in program.replaced if argument.copy]
+    ops = evidence.ops(program)
+    copy_ns = compute_ns(op for op in ops if op.name in {argument.copy for argument in copied})
+    if _nbytes(copied) >= limits.COPY_BYTES and copy_ns >= _LEAST_SHARE * compute_ns(ops):
+        arguments = copied
+        # `nnx.jit` puts the new state into the module that it was given.
+        warn = bool(rebound) or program.wrapper == "nnx.jit" or not any(a.kept_as for a in copied)
+        time = ""
+        if copy_ns:
+            share = units.percent(copy_ns / compute_ns(ops))
+            time = f": {units.duration(copy_ns)}, {share} of its time"
+        what = f"copies all of {_named(program, copied)} on every call{time}"
+    else:
+        updated = program.wrapper == "nnx.jit"
+        arguments = [
+            argument
+            for argument in program.replaced
+            if (rebound or (updated and not argument.kept_as))
+            and (not argument.kept_as or wording.root(argument.kept_as) in rebound)
+        ]
+        if _nbytes(arguments) < _WORTH_A_NOTE_BYTES:
+            return
+        warn, copy_ns = _nbytes(arguments) >= _LARGE_BYTES, 0
+        what = f"needs a second buffer for {_named(program, arguments)} on every call"
+    kept = {wording.root(argument.kept_as) for argument in arguments} - {None, *rebound}
+    yield Finding(
+        code="missing-donation",
+        severity="warning" if warn else "note",
+        message=f"`{program.name}` {what}. A result has the same type, but may reuse an "
+        "argument's memory only if that is donated.",
+        fix=f"{_how(program, arguments)} A donated array is deleted, so use the result in its "
+        "place."
+        + "".join(f" `{name}` still holds the old one." for name in sorted(map(str, kept))),
+        locations=wording.places(_jitted_at(evidence, program), site),
+        cost_ns=copy_ns or None,
+    )
+
+
+def _roots(program: ProgramSummary, arguments: list[Replaced]) -> list[str]:
+    """The function's parameters that hold these arrays. A wrapper passes them under other names."""
+    roots = (wording.root(argument.parameter) for argument in arguments if not program.wrapper)
+    return list(dict.fromkeys(filter(None, roots)))
+
+
+def _named(program: ProgramSummary, arguments: list[Replaced]) -> str:
+    if len(arguments) == 1:
+        name = None if program.wrapper else arguments[0].parameter
+        return f"{wording.code(name, 'an argument')} ({wording.sized(arguments[0].type)})"
+    names = wording.listed([f"`{root}`" for root in _roots(program, arguments)])
+    return f"{names or 'its state'} ({len(arguments):,} arrays, {units.size(_nbytes(arguments))})"
+
+
+def _how(program: ProgramSummary, arguments: list[Replaced]) -> str:
+    if program.wrapper == "eqx.filter_jit":
+        return 'Use `eqx.filter_jit(donate="all")`, or `"all-except-first"` to keep the first.'
+    roots = _roots(program, arguments)
+    if not roots or not set(roots) <= set(program.parameters):
+        return f"Give `{program.wrapper or 'jax.jit'}` its position as `donate_argnums`."
+    names = ", ".join(f'"{root}"' for root in roots)
+    return f"Give `jax.jit` the option `donate_argnames={f'({names})' if roots[1:] else names}`."
+
+
+def _jitted_at(evidence: Evidence, program: ProgramSummary) -> Location | None:
+    """The line of `step = jax.jit(f)`, or else that of the decorator."""
+    callees = evidence.code.callees(program.call_site) if program.call_site else []
+    lines = filter(None, map(evidence.code.assignment, callees))
+    return next((line for line in lines if "jit" in (line.text or "")), program.definition)

@@ -1,0 +1,103 @@
+"""A Python loop under jit, of which the program holds one copy for each iteration."""
+
+from collections.abc import Iterator
+from statistics import multimode
+from typing import NamedTuple
+
+from jaxmagic._src.advice import wording
+from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.advice.graph import ancestors, by_line, work
+from jaxmagic._src.advice.source import Sources
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.summary import Graph, ProgramSummary
+
+_FEWEST_COPIES = 20
+_FEWEST_EQUATIONS = 200
+# Layers that each have their own weights are harder to roll up, so it takes more to ask for that.
+_FEWEST_LAYER_EQUATIONS = 2000
+
+_ROLL = (
+    "Write the loop with `jax.lax.scan` or `jax.lax.fori_loop`, which trace the body once. If it "
+    "has no need of jit as a whole, jit the body and keep the loop in Python."
+)
+_BATCH = "The iterations do not depend on each other: replace the loop with `jax.vmap`."
+_STACK = "Stack the layers' parameters along a first axis, and run `jax.lax.scan` over them."
+
+
+class _Loop(NamedTuple):
+    line: Location
+    iterations: int
+    # For each equation of the body, the nodes that are its copies.
+    repeats: list[list[int]]
+
+
+def findings(evidence: Evidence) -> Iterator[Finding]:
+    for program in evidence.programs:
+        if len(program.graph.nodes) >= _FEWEST_EQUATIONS:
+            for loop in _loops(program.graph, evidence.code):
+                if fix := _fix(program.graph, loop):
+                    yield _finding(evidence, program, loop, fix)
+
+
+def _loops(graph: Graph, code: Sources) -> Iterator[_Loop]:
+    """The equations that repeat, under the outermost loop of the user's."""
+    by_origin: dict[object, list[int]] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.site is not None and node.stack:
+            by_origin.setdefault((node.site, node.primitive, node.role), []).append(index)
+    repeats: dict[Location, list[list[int]]] = {}
+    counts: dict[Location, dict[tuple[bool, int], list[int]]] = {}
+    for copies in by_origin.values():
+        if len(copies) >= _FEWEST_COPIES:
+            node = graph.nodes[copies[0]]
+            stack = graph.stacks[node.stack]
+            around = [loop for frame in stack for loop in code.loops_around(frame)]
+            line = around[0] if around else stack[0]
+            repeats.setdefault(line, []).append(copies)
+            depth = node.role == "backward", len(around)
+            counts.setdefault(line, {}).setdefault(depth, []).append(len(copies))
+    for line, by_depth in counts.items():
+        # One operation may make the same primitive twice, as its derivative does.
+        yield _Loop(line, min(multimode(by_depth[min(by_depth)])), repeats[line])
+
+
+def _fix(graph: Graph, loop: _Loop) -> str | None:
+    """None for a small loop, and for a map over a pytree's leaves, which has no rolled form."""
+    equations = sum(map(len, loop.repeats))
+    forward = [copies for copies in loop.repeats if graph.nodes[copies[0]].role != "backward"]
+    if equations < _FEWEST_EQUATIONS or not forward:
+        return None
+    body = {index for copies in forward for index in copies}
+    read = {source for index in body for source in graph.nodes[index].inputs} - body
+    heaviest = max(forward, key=lambda copies: work(graph, copies))
+    chained = 2 * len(ancestors(graph, heaviest[-1:]).intersection(heaviest)) > len(heaviest)
+    # An iteration may make a constant of its own, and that makes it no layer.
+    if 2 * sum(graph.nodes[source].primitive != "constant" for source in read) < loop.iterations:
+        return _ROLL if chained else _BATCH
+    return _STACK if chained and equations >= _FEWEST_LAYER_EQUATIONS else None
+
+
+def _finding(evidence: Evidence, program: ProgramSummary, loop: _Loop, fix: str) -> Finding:
+    graph = program.graph
+    nodes = (graph.nodes[index] for copies in loop.repeats for index in copies)
+    lines = by_line(graph, nodes, lambda _: 1)
+    equations = lines.total()
+    everything = sum(node.site is not None for node in graph.nodes)
+    counts = [f"{count:,} from {line}" for line, count in lines.most_common()]
+    message = (
+        f"`{program.name}` holds {loop.iterations:,} copies of this loop's body, as "
+        f"tracing unrolls a Python loop. They are {equations:,} of its {everything:,} equations: "
+        f"{wording.listed(counts)}."
+    )
+    compile_ns = evidence.compile_ns(program)
+    if compile_ns:
+        message += f" It took {units.duration(compile_ns)} to compile."
+    return Finding(
+        code="unrolled-loop",
+        severity="warning",
+        message=message,
+        fix=fix,
+        locations=wording.places(loop.line, (line for line, _ in lines.most_common(3))),
+        cost_ns=compile_ns and compile_ns * equations // everything,
+    )

@@ -1,0 +1,61 @@
+"""Looks at a thread's stack now and then, to find the line inside a function that keeps it busy.
+
+Samples are too coarse to time a line, and are used only to choose one.
+"""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter_ns
+from types import FrameType
+
+from jaxmagic._src.measure import sources
+from jaxmagic._src.model.record import Location
+
+_INTERVAL_S = 0.005
+
+_Stack = tuple[tuple[str, int, str], ...]
+
+
+def _user_frames(frame: FrameType | None) -> _Stack:
+    found = []
+    while frame is not None:
+        if sources.is_user_file(file := frame.f_code.co_filename):
+            found.append((file, frame.f_lineno or 0, frame.f_code.co_qualname))
+        frame = frame.f_back
+    return tuple(reversed(found))
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._ns: Counter[_Stack] = Counter()
+
+    def _watch(self, thread: int, done: threading.Event) -> None:
+        before = perf_counter_ns()
+        while not done.wait(_INTERVAL_S):
+            # A busy thread keeps us waiting for the interpreter, so samples differ in weight.
+            now = perf_counter_ns()
+            self._ns[_user_frames(sys._current_frames().get(thread))] += now - before
+            before = now
+
+    @contextmanager
+    def sampling(self) -> Iterator[None]:
+        done = threading.Event()
+        arguments = threading.get_ident(), done
+        watcher = threading.Thread(target=self._watch, args=arguments, name="jaxmagic", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    def stacks(self, files: dict[str, None]) -> dict[tuple[Location, ...], int]:
+        """The time under each of the user's stacks, outermost first. `files` grows by theirs."""
+        found: Counter[tuple[Location, ...]] = Counter()
+        for stack, ns in self._ns.items():
+            files.update(dict.fromkeys(file for file, _, _ in stack))
+            found[tuple(filter(None, (sources.locate(*frame) for frame in stack)))] += ns
+        return dict(found)
