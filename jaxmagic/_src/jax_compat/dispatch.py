@@ -76,6 +76,10 @@ class ProgramCall:
         outputs: Sequence[Any] = self._result[0]
         return outputs
 
+    def see_again(self) -> None:
+        """After `run`: show the handler this program's next call too, though not the others'."""
+        _thread.see_again = _thread.slowed = True
+
     def substitute(self, outputs: Sequence[Any]) -> None:
         """Give the caller these flat outputs and run nothing. Needs `every_call`."""
         self._result = (list(outputs), None, None, [])
@@ -87,6 +91,8 @@ Handler = Callable[[ProgramCall], object]
 class _Thread(threading.local):
     handlers: tuple[Handler, ...] = ()
     every_call = False
+    # Whether the call in hand is to get no fast path, and whether any has been denied one.
+    see_again = slowed = False
 
 
 _thread = _Thread()
@@ -114,7 +120,11 @@ def _handled(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _unless_every_call(original: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: None if _thread.every_call else original(*args, **kwargs)
+    def fast_path(*args: Any, **kwargs: Any) -> Any:
+        denied, _thread.see_again = _thread.every_call or _thread.see_again, False
+        return None if denied else original(*args, **kwargs)
+
+    return fast_path
 
 
 def clear_dispatch_caches() -> bool:
@@ -178,6 +188,7 @@ def intercept(handler: Handler, *, every_call: bool = False) -> Iterator[bool]:
     finally:
         _thread.handlers, _thread.every_call = before
         _patches.release(user)
-        if every_call:
+        if every_call or _thread.slowed:
             # The caches now say that these calls have no fast path.
+            _thread.see_again = _thread.slowed = False
             clear_dispatch_caches()
