@@ -1,6 +1,9 @@
 // The components behind `Custom` blocks, by the name that Python gives.
 
 import type { ComponentType } from "preact";
+import { Flame } from "./flame/Flame";
+import { Timeline } from "./timeline/Timeline";
+import { Treemap } from "./treemap/Treemap";
 
 interface CustomBlock {
   Component: ComponentType<{ payload: never }>;
@@ -8,4 +11,9 @@ interface CustomBlock {
   filters?: boolean;
 }
 
-export const CUSTOM_BLOCKS = new Map<string, CustomBlock>([]);
+export const CUSTOM_BLOCKS = new Map<string, CustomBlock>([
+  ["treemap", { Component: Treemap }],
+
+  ["timeline", { Component: Timeline, filters: true }],
+  ["flame", { Component: Flame, filters: true }],
+]);

@@ -24,15 +24,18 @@ def usable_cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
+def host() -> Environment:
+    return Environment(host=platform.node(), versions=versions(), threads=usable_cores())
+
+
 def current() -> Environment:
     """Describe JAX as far as it has started. Imports nothing and starts no backend."""
-    host = Environment(host=platform.node(), versions=versions(), threads=usable_cores())
     if not backends.started():
-        return host
+        return host()
     import jax
 
     return replace(
-        host,
+        host(),
         backend=jax.default_backend(),
         device_kind=jax.local_devices()[0].device_kind,
         device_count=jax.local_device_count(),

@@ -9,7 +9,7 @@ import gc
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,14 @@ from jaxmagic._src.measure.references import Label, Reader, is_array_type, reade
 
 MOST_NAMES = 4
 _LONGEST_NAME = 240
+_MOST_PARTS = 16
 _BULK = 512
 _HISTORY = re.compile(r"_{1,3}|_\d+|_oh|Out")
 _SHELL_VARIABLE = re.compile(r"__\w+__|_i{1,3}|_i\d+|_[id]h|In|exit|quit|get_ipython")
 
 # The id of the owner (0 for a root), and the label and key that lead on from it.
 _Edge = tuple[int, Label, Any]
+Naming = tuple[tuple[str, ...], tuple[str, ...]]
 
 
 def is_history(name: str) -> bool:
@@ -74,16 +76,15 @@ class Walk:
         self._objects: list[object] = []
         self._first: dict[int, _Edge] = {}
         self._others: dict[int, list[_Edge]] = {}
-        self._names: dict[int, tuple[str, ...]] = {}
+        self._namings: dict[int, Naming] = {0: (("",), ())}
         self._readers: dict[int, tuple[Reader, ...]] = {}
         self._array_types: set[int] = set()
-        self.extend(roots)
+        self._walk(roots)
 
     def __contains__(self, key: int) -> bool:
         return key in self._first
 
-    def extend(self, roots: Mapping[str, object]) -> None:
-        """Walk from more roots. Their names come after those that an object already has."""
+    def _walk(self, roots: Mapping[str, object]) -> None:
         queue: deque[object] = deque()
         self._enter(0, str, list(roots), list(roots.values()), queue)
         while queue:
@@ -95,38 +96,37 @@ class Walk:
 
     def names(self, key: int) -> tuple[str, ...]:
         """Up to MOST_NAMES names of the object with this id, the shortest first."""
-        if key not in self._first:
-            return ()
-        owner, label, step = self._first[key]
-        if owner in self._names and key not in self._others:
-            return _extended(self._names[owner], label(step))
-        pending = []
-        for ancestor in self._lineage(key):
-            if ancestor in self._names:
-                break
-            pending.append(ancestor)
-        for ancestor in reversed(pending):
-            self._names[ancestor] = self._spell(ancestor)
-        return self._names[key]
+        return self.naming(key)[0] if key in self._first else ()
 
-    def steps(self, key: int) -> list[str]:
-        """The parts of the first name: `["state", "['params']", "[0]"]`."""
-        edges = map(self._first.__getitem__, self._lineage(key))
-        return [part for _, label, step in edges if (part := label(step))][::-1]
+    def naming(self, key: int) -> Naming:
+        """The names of an object that was reached, and the first in parts: `("xs", "[0]")`."""
+        if self._first[key][0] not in self._namings:
+            unnamed = takewhile(lambda k: k not in self._namings, self._lineage(key))
+            for ancestor in list(unnamed)[:0:-1]:
+                self._namings[ancestor] = self._spell(ancestor)
+        return self._spell(key)
 
     def _lineage(self, key: int) -> Iterator[int]:
         while key:
             yield key
             key = self._first[key][0]
 
-    def _spell(self, key: int) -> tuple[str, ...]:
+    def _spell(self, key: int) -> Naming:
         owner, label, step = self._first[key]
-        names = list(_extended(self._names.get(owner, ("",)), label(step)))
+        starts, path = self._namings[owner]
+        if part := label(step):
+            room = len(path) < _MOST_PARTS
+            path = (*path, part) if room else (*path[:-1], _clipped(path[-1] + part))
+        if len(starts) == 1 and key not in self._others:
+            return (_clipped(starts[0] + part),), path
+        names = [_clipped(start + part) for start in starts]
         for owner, label, step in self._others.get(key, ()):
-            if key not in self._lineage(owner):  # Otherwise the name goes round a cycle.
-                names += _extended(["".join(self.steps(owner))], label(step))
+            lineage = list(self._lineage(owner))
+            if key not in lineage:  # Otherwise the name goes round a cycle.
+                edges = map(self._first.__getitem__, reversed(lineage))
+                names.append(_clipped("".join(spell(s) for _, spell, s in edges) + label(step)))
         first, *others = dict.fromkeys(names)
-        return (first, *sorted(others, key=len)[: MOST_NAMES - 1])
+        return (first, *sorted(others, key=len)[: MOST_NAMES - 1]), path
 
     def _learn(self, cls: type) -> tuple[Reader, ...]:
         self._objects.append(cls)
@@ -189,11 +189,6 @@ class Walk:
         return False
 
 
-def _extended(names: Iterable[str], step: str) -> tuple[str, ...]:
+def _clipped(name: str) -> str:
     half = _LONGEST_NAME // 2
-    return tuple(
-        [
-            name if len(name := start + step) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"
-            for start in names
-        ]
-    )
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[-half:]}"

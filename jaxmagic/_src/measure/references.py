@@ -13,7 +13,7 @@ import types
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import _lru_cache_wrapper, partial
 from typing import Any
 
 import numpy as np
@@ -152,6 +152,13 @@ def frame_variables(frame: types.FrameType) -> dict[str, object]:
     return variables
 
 
+def module_variables(module: object) -> Mapping[str, object]:
+    """A module's globals. Reading them the usual way would load a lazy module."""
+    if not issubclass(type(module), types.ModuleType):
+        return {}
+    return _class_dict(types.ModuleType)["__dict__"].__get__(module)  # type: ignore[no-any-return]
+
+
 def _frame(value: types.FrameType) -> Iterator[Group]:
     if value.f_code.co_flags & inspect.CO_OPTIMIZED:
         variables = frame_variables(value)
@@ -225,6 +232,8 @@ _SPECIAL: tuple[tuple[type, Reader], ...] = (
     (np.ndarray, _numpy),
     (types.FunctionType, _function),
     (BaseException, _exception),
+    # These have attributes too, but keep their contents elsewhere.
+    *((base, _hidden) for base in (set, frozenset, _lru_cache_wrapper, types.GeneratorType)),
 )
 _WHOLE: tuple[tuple[type, Reader], ...] = (
     (type, _user_class),
@@ -249,5 +258,5 @@ def readers(cls: type) -> tuple[Reader, ...]:
     for base, reader in _SPECIAL:
         if issubclass(cls, base):
             return (reader, *attributes)
-    # A generator, an iterator, a set or a type from an extension shows its contents only to `gc`.
+    # An iterator or a type from an extension shows its contents only to `gc`.
     return attributes or (_hidden,)

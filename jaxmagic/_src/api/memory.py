@@ -1,0 +1,32 @@
+"""Memory reports: what is alive now, and what a block of code does."""
+
+from jaxmagic._src.api.profile import require
+from jaxmagic._src.api.runs import Run, publish
+from jaxmagic._src.report import Report
+
+
+def memory() -> Report:
+    """The live arrays, each with the names that reach it and the line that made it.
+
+    Example:
+        report = jaxmagic.memory()
+        print(report.total_bytes, report.arrays[0].names)
+    """
+    require("jax")
+    from jaxmagic._src.measure.memory import survey
+
+    return publish(survey.live())
+
+
+def track_memory() -> Run:
+    """What a block creates, frees and donates, its peak, and the compiler's plan for its programs.
+
+    Example:
+        with jaxmagic.track_memory() as run:
+            grads = jax.grad(loss)(params, batch)
+        print(run.report.peak_bytes)
+    """
+    require("jax")
+    from jaxmagic._src.measure.memory.tracking import Tracker
+
+    return Run(lambda: Tracker().measuring())

@@ -1,0 +1,33 @@
+"""Copying an array's buffers, and giving a deleted array new ones."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+
+from jaxmagic._src.jax_compat.private import Private
+
+_REPLACE = Private(
+    "jax._src.array:ArrayImpl._replace_with",
+    lost="a donated array cannot be brought back, and a statement that donates one is refused",
+)
+
+
+def can_refill() -> bool:
+    return _REPLACE.get() is not None
+
+
+def copy(array: Any) -> Any:
+    """An array of the same type and placement in buffers of its own. It compiles nothing."""
+    # An uncommitted array would otherwise move to the default device.
+    place = nullcontext() if array.committed else jax.default_device(next(iter(array.devices())))
+    with place:
+        return jax.device_put(array, may_alias=False).block_until_ready()
+
+
+def refill(array: Any, backup: Any) -> None:
+    """Give this very object a copy of the backup's values, so that whatever holds it is whole."""
+    if replace := _REPLACE.get():
+        # JAX caches the shards on the object, and those stay deleted.
+        getattr(array, "__dict__", {}).pop("addressable_shards", None)
+        replace(array, copy(backup))

@@ -1,0 +1,1 @@
+"""What JAX runs on, and how it is set up."""

@@ -1,0 +1,1 @@
+"""Live arrays, who holds them, and what a piece of code does to memory."""

@@ -1,0 +1,189 @@
+"""Measures memory in use over time, by polling an allocator from a thread."""
+
+import ctypes
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from jaxmagic._src.jax_compat.allocation import allocator_stats
+from jaxmagic._src.measure.memory.census import device_name
+from jaxmagic._src.model import units
+from jaxmagic._src.model.memory import Usage
+
+_INTERVAL_S = 0.0005
+# Reading a fragmented heap is slow and locks it, so it gets only this share of the time.
+_DUTY = 0.1
+_MOST_POINTS = 1000
+# Above the size from which glibc always maps a block afresh, so the probe changes no threshold.
+_PROBE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peak:
+    """`method` says how `nbytes` was measured, or why it was not."""
+
+    nbytes: int | None = None
+    method: str
+    # Whether the allocator's counter says that the true peak may lie above.
+    bounded: bool = False
+    usage: Usage | None = None
+    by_device: dict[str, int] = field(default_factory=dict)
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    ]
+
+
+@cache
+def heap_gauge() -> Callable[[], int] | None:
+    """A function that gives the bytes that `malloc` has handed out, where glibc provides it."""
+    if sys.platform != "linux":
+        return None
+    # A `CDLL` would give up the interpreter's lock, and wait for it a second time in each sample.
+    libc = ctypes.PyDLL(None)
+    if not hasattr(libc, "mallinfo2"):
+        return None
+    libc.mallinfo2.restype = _MallocInfo
+    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
+
+    def in_use() -> int:
+        info = libc.mallinfo2()
+        return int(info.hblkhd + info.uordblks)
+
+    def sees_a_block() -> bool:
+        before, block = in_use(), libc.malloc(_PROBE_BYTES)
+        rise = in_use() - before
+        libc.free(block)
+        return rise > _PROBE_BYTES // 2
+
+    # A preloaded allocator, such as tcmalloc, may leave glibc's figures standing still.
+    return in_use if any(sees_a_block() for _ in range(3)) else None
+
+
+class Curve:
+    """The highest value in each stretch of time. Stretches double to bound their number."""
+
+    def __init__(self) -> None:
+        self._stretch_ns = 1
+        self._points: dict[int, tuple[int, int]] = {}
+
+    def add(self, time_ns: int, nbytes: int) -> None:
+        stretch = time_ns // self._stretch_ns
+        self._points[stretch] = max(self._points.get(stretch, (nbytes, time_ns)), (nbytes, time_ns))
+        if len(self._points) > _MOST_POINTS:
+            points, self._points = self._points.values(), {}
+            self._stretch_ns = max(2 * self._stretch_ns, 2 * time_ns // _MOST_POINTS)
+            for value, time_of_value in points:
+                self.add(time_of_value, value)
+
+    def usage(self, end_ns: int, end_bytes: int) -> Usage:
+        """From zero at the start to the last value, with the highest points between."""
+        points = [(0, 0), *self._points.values(), (end_bytes, end_ns)]
+        return Usage(time_ns=tuple(t for _, t in points), bytes=tuple(b for b, _ in points))
+
+
+class Sampler:
+    """Follows some gauges from their values now. The curve is that of the one that is highest."""
+
+    def __init__(self, read: Callable[[], Sequence[int]]) -> None:
+        self._read = read
+        self._curve = Curve()
+        self._stop = threading.Event()
+        self._reading = threading.Lock()
+        self._thread = threading.Thread(target=self._poll, name="jaxmagic-memory", daemon=True)
+        self._start_ns = time.perf_counter_ns()
+        self.start = read()
+        self.rises = [0] * len(self.start)
+
+    def __enter__(self) -> None:
+        self._thread.start()
+
+    def __exit__(self, *error: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self.usage = self._curve.usage(*self._sample())
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._reading:
+            self._sample()
+            yield
+
+    def _sample(self) -> tuple[int, int]:
+        above = [now - start for now, start in zip(self._read(), self.start, strict=True)]
+        self.rises = list(map(max, self.rises, above))
+        return time.perf_counter_ns() - self._start_ns, max(above, default=0)
+
+    def _poll(self) -> None:
+        cost = 0.0
+        while not self._stop.wait(max(_INTERVAL_S, cost / _DUTY)):
+            with self._reading:
+                before = time.thread_time()
+                self._curve.add(*self._sample())
+                cost = time.thread_time() - before
+
+
+class PeakMeter:
+    """Measures within `with meter.sampler`. `devices` are none if no backend has started."""
+
+    def __init__(self, devices: Sequence[Any]) -> None:
+        self._before = {device: allocator_stats(device) for device in _accelerators(devices)}
+        self._polled = [d for d, stats in self._before.items() if "bytes_in_use" in stats]
+        self._heap = None if self._before else heap_gauge()
+        self.sampler = Sampler(self._read)
+
+    def _read(self) -> list[int]:
+        if self._heap:
+            return [self._heap()]
+        return [allocator_stats(device).get("bytes_in_use", 0) for device in self._polled]
+
+    def peak(self, devices: Sequence[Any]) -> Peak:
+        """`devices` are those that there are now."""
+        if accelerators := _accelerators(devices):
+            return self._device_peak(accelerators)
+        if self._heap is None:
+            return Peak(method="on a CPU it needs Linux, with the `malloc` of glibc 2.33 or later")
+        method = "the whole process's heap, sampled about once a millisecond"
+        return Peak(nbytes=self.sampler.rises[0], method=method, usage=self.sampler.usage)
+
+    def _device_peak(self, devices: Sequence[Any]) -> Peak:
+        """The allocator's own peak cannot be reset, so it tells ours only if it has risen."""
+        sampled = dict(zip(self._polled, self.sampler.rises, strict=False))
+        lows, highs = {}, []
+        for device in devices:
+            before, after = self._before.get(device, {}), allocator_stats(device)
+            if "bytes_in_use" not in after:
+                return Peak(method=f"the allocator of {device_name(device)} gives no figures")
+            counter = after.get("peak_bytes_in_use")
+            high = None if counter is None else counter - before.get("bytes_in_use", 0)
+            risen = high is not None and counter != before.get("peak_bytes_in_use", 0)
+            lows[device_name(device)] = high if risen and high else sampled.get(device, 0)
+            highs.append(high)
+        low = max(lows.values())
+        ceiling = None if None in highs else max(filter(None, highs), default=0)
+        exact = ceiling is not None and ceiling <= low
+        method = "the device allocator's peak counter"
+        if not exact:
+            method = "the device allocator, sampled about once a millisecond"
+            if ceiling is not None:
+                method += f"; an earlier peak bounds it at {units.size(ceiling)}"
+        return Peak(
+            nbytes=low,
+            method=method + (", on the device where it is highest" if len(devices) > 1 else ""),
+            bounded=not exact,
+            usage=self.sampler.usage if self._polled else None,
+            by_device=lows,
+        )
+
+
+def _accelerators(devices: Sequence[Any]) -> list[Any]:
+    return [device for device in devices if device.platform != "cpu"]

@@ -1,0 +1,128 @@
+"""Notes the programs that run, and afterwards reads what the compiler planned for each."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from jaxmagic._src.advice.memory import is_out_of_memory
+from jaxmagic._src.jax_compat import stages
+from jaxmagic._src.jax_compat.dispatch import ProgramCall
+from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.memory.planned import peak_buffers
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.memory import PlannedProgram
+from jaxmagic._src.model.record import Finding, Location
+
+# Reading a program's buffers means parsing its HLO, which is worth it for the largest only.
+MOST_OPENED = 12
+MOST_BUFFERS = 50
+
+
+@dataclass
+class _Seen:
+    name: str
+    location: Location | None
+    builtin: bool
+    executable: Any
+    failed: bool = False
+
+
+class Programs:
+    def __init__(self) -> None:
+        self._seen: dict[int, _Seen] = {}
+
+    def run(self, call: ProgramCall) -> None:
+        """Launch the call and note its program, also if there is no memory for it."""
+        __tracebackhide__ = True
+        try:
+            call.run()
+        except (RuntimeError, ValueError) as error:
+            if is_out_of_memory(error) and (executable := _executable_of_failed(call)):
+                self._note(call.name, call.builtin, executable).failed = True
+            raise
+        self._note(call.name, call.builtin, call.executable)
+
+    def run_compiled(self, compiled: Any, proceed: Callable[[], object]) -> object:
+        """The same for a call of an ahead-of-time `Compiled` object."""
+        __tracebackhide__ = True
+        executable = stages.of_object(compiled).executable
+        seen = self._seen.get(id(executable)) or self._note(_name(executable), False, executable)
+        try:
+            return proceed()
+        except (RuntimeError, ValueError) as error:
+            seen.failed |= is_out_of_memory(error)
+            raise
+
+    def _note(self, name: str, builtin: bool, executable: Any) -> _Seen:
+        if id(executable) not in self._seen:
+            self._seen[id(executable)] = _Seen(name, sources.caller(), builtin, executable)
+        return self._seen[id(executable)]
+
+    def plans(self, notes: list[Finding], unknown: dict[str, str]) -> tuple[PlannedProgram, ...]:
+        """The largest first. The executables, which may hold captured arrays, are let go."""
+        seen, self._seen = self._seen.values(), {}
+        planned = [(plan, each.executable) for each in seen if (plan := _totals(each))]
+        if len(planned) < len(seen):
+            unknown["programs"] = "the backend gives no memory analysis for some programs"
+        planned.sort(key=lambda pair: -pair[0].total_bytes)
+        plans = [plan for plan, _ in planned]
+        for index, (plan, executable) in enumerate(planned[:MOST_OPENED]):
+            with optional(f"the buffers of `{plan.name}`", notes):
+                buffers = peak_buffers(executable)
+                if buffers is None:
+                    unknown["programs.buffers"] = "the backend does not give its buffer assignment"
+                else:
+                    rest = sum(buffer.bytes for buffer in buffers[MOST_BUFFERS:])
+                    plans[index] = replace(
+                        plan, buffers=tuple(buffers[:MOST_BUFFERS]), other_bytes=rest
+                    )
+        return tuple(plans)
+
+
+def with_failure(
+    plans: Sequence[PlannedProgram], requested: int | None
+) -> tuple[PlannedProgram, ...]:
+    """Mark the program whose launch failed later, if the size that it asked for singles one out."""
+    if requested is None or any(plan.failed for plan in plans):
+        return tuple(plans)
+    suspects = [plan for plan in plans if requested in (plan.temp_bytes, plan.output_bytes)]
+    return tuple(replace(p, failed=True) if [p] == suspects else p for p in plans)
+
+
+def _executable_of_failed(call: ProgramCall) -> Any:
+    """It is in JAX's cache, unless it was the compiler that ran out of memory."""
+    try:
+        lowering = stages.lower_call(call)
+    except (RuntimeError, ValueError):
+        return None
+    return getattr(lowering, "_executable", None)
+
+
+def _name(executable: Any) -> str:
+    found = re.match(r"HloModule (?:jit_)?([^\s,]+)", executable.as_text() or "")
+    return found[1] if found else "a compiled program"
+
+
+def _totals(seen: _Seen) -> PlannedProgram | None:
+    """XLA's own `peak_memory_in_bytes` leaves out the temporaries on a CPU, so it is not used."""
+    try:
+        stats = seen.executable.memory_analysis()
+        devices = len(seen.executable.xla_extension_executable().local_devices())
+    except (AttributeError, RuntimeError):
+        return None
+    if stats is None:
+        return None
+    arguments, outputs = stats.argument_size_in_bytes, stats.output_size_in_bytes
+    return PlannedProgram(
+        name=seen.name,
+        location=seen.location,
+        builtin=seen.builtin,
+        failed=seen.failed,
+        devices=devices,
+        total_bytes=arguments + outputs + stats.temp_size_in_bytes - stats.alias_size_in_bytes,
+        argument_bytes=arguments,
+        output_bytes=outputs,
+        temp_bytes=stats.temp_size_in_bytes,
+        alias_bytes=stats.alias_size_in_bytes,
+    )
