@@ -34,7 +34,7 @@ PLUMBING = frozenset({"parameter", "constant", "tuple", "get-tuple-element", "bi
 # The first match wins: a flash-attention kernel also says "gemm", and a cuDNN one "implicit_gemm".
 _NAME_PATTERNS: dict[Category, str] = {
     "collective": r"nccl|rccl|nvshmem|all.?reduce|all.?gather|all.?to.?all|reduce.?scatter"
-    r"|collective",
+    r"|collective|(?<![a-z])(psum|pmax|pmin|ppermute)(?![a-z])",
     "attention": r"attention|attn|fmha|flash|sdpa|splash|(?<![a-z])mha",
     "conv": r"conv(?!ert|ersion)|[wd]grad|fprop|winograd|im\dd?2?col|col2im|implicit_gemm|igemm",
     "linalg": r"lapack|solver|cholesky|potrf|getrf|geqrf|orgqr|ormqr|gesvd|gesdd|syev|heev|geev"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from jaxmagic._src.model.record import Location
@@ -10,9 +10,12 @@ from jaxmagic._src.readers import categories
 from jaxmagic._src.readers.hlo_proto import Frame, HloModule, Instruction
 from jaxmagic._src.readers.intervals import Indices
 from jaxmagic._src.readers.xspace.launches import bare_name
+from jaxmagic._src.readers.xspace.moved_lines import MovedLines, Step
 from jaxmagic._src.readers.xspace.work import OpType
 
 Locate = Callable[[str, int, str | None], Location | None]
+# The steps of each jaxpr that was traced from a function of this bare name.
+Traced = Callable[[str], Sequence[Sequence[Step]]]
 
 _LIBRARY_FILE = re.compile(
     r"[\\/](site|dist)-packages[\\/]|[\\/]lib[\\/]python3[\d.]*t?[\\/]|[\\/]jax[\\/]_src[\\/]"
@@ -61,31 +64,49 @@ def locate_anywhere(file: str, line: int, function: str | None) -> Location | No
 
 
 def origin_from_stats(op: OpType, locate: Locate) -> Origin:
-    """Without HLO, a TPU's event still lists its frames, innermost first."""
-    text = op.stats.get("source_stack") or op.stats.get("source")
-    places = _SOURCE.findall(text) if isinstance(text, str) else []
-    found = (locate(file, int(line), None) for file, line in reversed(places))
+    """Without HLO, a TPU's event still has its innermost frame, and may list the others."""
+    innermost = _SOURCE.findall(str(op.stats.get("source", "")))
+    places = _SOURCE.findall(str(op.stats.get("source_stack", ""))) or innermost
+    if places[:1] == innermost != places[-1:]:
+        places.reverse()
+    found = (locate(file, int(line), None) for file, line in places)
     return Origin(tuple(each for each in found if each), op_name=op.op_name)
 
 
 class Attribution:
     """Finds the origins of one program's instructions."""
 
-    def __init__(self, name: str, hlo: HloModule, locate: Locate) -> None:
+    def __init__(self, name: str, hlo: HloModule, locate: Locate, traced: Traced | None) -> None:
         self._hlo, self._locate = hlo, locate
         self._function = bare_name(name.partition("_")[2])
         self._origins: dict[tuple[int | Frame, str], Origin] = {}
         self._outer = self._frames_of_first_call()
+        self._moved: MovedLines | None = None
+        if traced and (jaxprs := traced(self._function)):
+            everything = (i for c in hlo.computations.values() for i in c.instructions.values())
+            steps = [(_primitive(o.op_name), o.inner) for o in set(map(self._of, everything))]
+            self._moved = max((MovedLines(steps, each) for each in jaxprs), key=lambda m: m.fit)
+            self._origins.clear()
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether the lines were checked against those of a jaxpr."""
+        return self._moved is not None
 
     def origin(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
-        own = self._own(instruction, inside)
-        if own.inner:
-            return own
-        for neighbour in self._neighbours(instruction):
+        found = own = self._own(instruction, inside)
+        for neighbour in () if own.inner else self._neighbours(instruction):
             held = self._hlo.inside(neighbour) if neighbour.opcode == "fusion" else []
-            if (found := self._own(neighbour, held)).inner:
-                return Origin(found.inner, found.outer, own.op_name or found.op_name, borrowed=True)
-        return own
+            if (other := self._own(neighbour, held)).inner:
+                found = replace(other, op_name=own.op_name or other.op_name, borrowed=True)
+                break
+        # Newer JAX starts the frames of a loop's body at the body.
+        for caller in instruction.callers():
+            around = self._of(caller)
+            if not found.outer and set(around.inner).isdisjoint(found.inner[:-1]):
+                inner = found.inner[around.inner[-1:] == found.inner[:1] :]
+                found = replace(found, inner=around.inner + inner, outer=around.outer)
+        return found
 
     def _own(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
         """A fusion goes to the line of its costliest work, and failing that of its result."""
@@ -117,7 +138,10 @@ class Attribution:
         key = instruction.metadata.integer(15) or (stack[0] if stack else 0), op_name
         if key not in self._origins:
             cut = self._cut(stack, op_name)
-            self._origins[key] = Origin(self._users(stack[cut:]), self._users(stack[:cut]), op_name)
+            inner = self._users(stack[cut:])
+            if self._moved:
+                inner = self._moved.stack(_primitive(op_name), inner)
+            self._origins[key] = Origin(inner, self._users(stack[:cut]), op_name)
         return self._origins[key]
 
     def _users(self, frames: tuple[Frame, ...]) -> tuple[Location, ...]:
@@ -140,6 +164,10 @@ class Attribution:
         if any(start is not None for _, start in starts):
             return {frame for stack, start in starts for frame in stack[: start or 0]}
         return set(stacks[0]).intersection(*stacks) if stacks else set()
+
+
+def _primitive(op_name: str) -> str:
+    return op_name.rpartition("/")[2]
 
 
 def _position(stack: tuple[Frame, ...], functions: set[str]) -> int | None:

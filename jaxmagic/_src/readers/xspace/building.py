@@ -1,18 +1,17 @@
 """A trace as a profile: ops, lines, devices, steps and the timeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmagic._src.model.events import EventKind
 from jaxmagic._src.model.profile import Module, Profile
 from jaxmagic._src.model.record import Environment
 from jaxmagic._src.readers.files import Progress
 from jaxmagic._src.readers.intervals import Ints, distinct, whole_parts
 from jaxmagic._src.readers.xspace import caveats, device_time
-from jaxmagic._src.readers.xspace.attribution import Callers, Locate, locate_anywhere
+from jaxmagic._src.readers.xspace.attribution import Callers, Locate, Traced, locate_anywhere
 from jaxmagic._src.readers.xspace.host import FENCE, HIDDEN, Host, event_kinds
 from jaxmagic._src.readers.xspace.host_rows import host_rows
 from jaxmagic._src.readers.xspace.op_rows import Tally, line_table, op_table, stack_table
@@ -33,23 +32,23 @@ def build_profile(
     window: Window | None = None,
     hlo_text: Callable[[bytes], str | None] | None = None,
     progress: Progress | None = None,
-    host_kinds: Mapping[str, EventKind] | None = None,
+    traced: Traced | None = None,
     backend: str | None = None,
 ) -> Profile:
     """All that a trace tells by itself.
 
     `window` is the start and end of what was measured, in the trace's nanoseconds. `hlo_text`
-    prints an HloModuleProto. `host_kinds` gives host events a kind by name, and so puts jaxmagic's
-    own on the timeline. `backend` is JAX's default one, which a trace with no device events omits.
+    prints an HloModuleProto. `traced` corrects the lines of programs from the persistent
+    cache. `backend` is JAX's default one, which a trace with no device events omits.
     """
     if progress:
         progress(f"placing {len(trace.work):,} ops on their lines")
     work = _shown_work(trace, window)
-    host, kinds = _shown_host(trace.host, host_kinds or {}, window)
+    host, kinds = _shown_host(trace.host, window)
     start_ns, end_ns = window or _extent(host, work)
     counted = np.array([_is_work(op) for op in trace.catalog.types], bool).take(work.type)
     shares = device_time.share_out(work, counted)
-    sites, site = _sites(trace, work, callers, locate)
+    sites, site = _sites(trace, work, callers, locate, traced)
     tallies = _tallies(trace, work, sites, site, shares)
 
     modules, module_of_program = _modules(trace, sites, hlo_text)
@@ -60,7 +59,7 @@ def build_profile(
     annotations, host_op = host_rows(host, kinds, trace.runs, run_compute_ns)
     host_op[host_op >= 0] += len(ops)
     jitted = np.zeros(len(trace.runs) + 1, bool)
-    jitted[work.run[np.array([_sets_pace(each) for each in sites], bool).take(site)]] = True
+    jitted[work.run[np.array([each.jitted for each in sites], bool).take(site)]] = True
     steps = find_steps(trace, host.take(np.flatnonzero(host.is_step)), run_compute_ns, jitted[:-1])
     activity = np.array([_activity(each) for each in sites], np.uint8).take(site)
     devices, busy_ns = device_time.device_rows(trace, work, activity, end_ns - start_ns)
@@ -90,7 +89,7 @@ def build_profile(
         reasons = dict.fromkeys(("compute_ns", "device_busy_ns"), "the trace has no device events")
         profile.unknown.update(reasons)
         profile = replace(profile, compute_ns=None, device_busy_ns=None, devices=())
-    return profile.with_findings(caveats.findings(trace, environment.backend, ops))
+    return profile.with_findings(caveats.findings(trace, environment.backend, sites))
 
 
 def _shown_work(trace: Trace, window: Window | None) -> Work:
@@ -108,10 +107,8 @@ def _shown_work(trace: Trace, window: Window | None) -> Work:
     )
 
 
-def _shown_host(
-    host: Host, given: Mapping[str, EventKind], window: Window | None
-) -> tuple[Host, NDArray[np.uint8]]:
-    kinds = event_kinds(host, given)
+def _shown_host(host: Host, window: Window | None) -> tuple[Host, NDArray[np.uint8]]:
+    kinds = event_kinds(host)
     shown = kinds != HIDDEN
     if window:
         shown &= (host.end_ns >= window[0]) & (host.start_ns <= window[1])
@@ -129,11 +126,6 @@ def _is_work(op: OpType) -> bool:
     return op.program is not None or not op.is_transfer
 
 
-def _sets_pace(site: Site) -> bool:
-    """With no frames to tell, a program may be the user's."""
-    return site.jitted or not site.stack
-
-
 def _activity(site: Site) -> int:
     if site.op.is_transfer:
         return device_time.TRANSFER
@@ -142,7 +134,7 @@ def _activity(site: Site) -> int:
 
 
 def _sites(
-    trace: Trace, work: Work, callers: Callers | None, locate: Locate
+    trace: Trace, work: Work, callers: Callers | None, locate: Locate, traced: Traced | None
 ) -> tuple[list[Site], Ints]:
     """The distinct sites, and each event's."""
     entries = [*(callers.entries if callers else ()), None]
@@ -155,7 +147,7 @@ def _sites(
         its_callers = [None] * len(first)
     holders = set(np.unique(work.type[work.height > 0]).tolist())
     pairs = list(zip(work.type[first].tolist(), its_callers, strict=True))
-    return place(trace.catalog, pairs, holders, locate), site
+    return place(trace.catalog, pairs, holders, locate, traced), site
 
 
 def _tallies(

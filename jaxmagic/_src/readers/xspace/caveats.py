@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from jaxmagic._src.model.profile import Op
 from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers.xspace.sites import Site
 from jaxmagic._src.readers.xspace.trace import Trace
 
 _NO_DEVICE_EVENTS = {
@@ -22,7 +23,7 @@ _NO_DEVICE_EVENTS = {
 }
 
 
-def findings(trace: Trace, backend: str | None, ops: Sequence[Op]) -> list[Finding]:
+def findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> list[Finding]:
     found = [
         Finding(code="profiler-message", severity="note", message=f"XLA's profiler says: {text}")
         for text in dict.fromkeys(trace.problems)
@@ -32,7 +33,7 @@ def findings(trace: Trace, backend: str | None, ops: Sequence[Op]) -> list[Findi
         message = f"Programs were launched, but the trace has no {str(backend).upper()} events, "
         message += f"so op times are unknown. {cause}"
         found.append(Finding(code="no-device-events", severity="warning", message=message, fix=fix))
-    if any(op.name.startswith("command_buffer") and op.kind == "op" for op in ops):
+    if any(site.op.name.startswith("command_buffer") for site in sites):
         found.append(
             Finding(
                 code="command-buffers",
@@ -41,6 +42,28 @@ def findings(trace: Trace, backend: str | None, ops: Sequence[Op]) -> list[Findi
                 "place of their op's. Their times are right, but their lines are not known.",
                 fix="For a profile by line, start Python with "
                 "`XLA_FLAGS=--xla_gpu_enable_command_buffer=`.",
+            )
+        )
+    if stale := {site.op.program for site in sites if site.maybe_stale}:
+        names = sorted({f"`{p.name}`" for i, p in enumerate(trace.programs) if i in stale})
+        found.append(
+            Finding(
+                code="cached-lines",
+                severity="note",
+                message=f"{', '.join(names[:5])}{' and others' * (len(names) > 5)} came from the "
+                "persistent cache, with the lines that the code had when it was first compiled.",
+                fix="If the code has moved since, profile it once with "
+                "`jax.config.update('jax_enable_compilation_cache', False)`.",
+            )
+        )
+    if trace.cut:
+        found.append(
+            Finding(
+                code="trace-cut",
+                severity="warning",
+                message="JAX stops writing a .trace.json.gz at a million events, and this one has "
+                "that many, so the figures leave out the rest of the run.",
+                fix="Open the .xplane.pb file beside it, which is whole.",
             )
         )
     return found

@@ -1,7 +1,7 @@
 """The host's events: which are the user's annotations, and which are JAX and XLA at work."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,7 +32,7 @@ _PATTERNS: dict[EventKind, str] = {
 }
 _KINDS = [(kind, re.compile(pattern)) for kind, pattern in _PATTERNS.items()]
 _RUNTIME_THREAD = re.compile(
-    r"tf_|py_xla_|pjrt[-_]|xla[-_]|tfrt-|futex-|llvm-|EventFDAsync|Host Threads|CUPTI"
+    r"tf_|py_xla_|pjrt[-_]|xla[-_]|tfrt-|futex-|switchto-|llvm-|EventFDAsync|Host Threads|CUPTI"
 )
 # These only mark an instant for other events' sake.
 _MARKER = re.compile(r"ThreadpoolListener::|PythonRefManager::")
@@ -120,14 +120,11 @@ def name_kind(name: str) -> EventKind:
     return next((kind for kind, pattern in _KINDS if pattern.match(name)), "annotation")
 
 
-def event_kinds(host: Host, given: Mapping[str, EventKind]) -> NDArray[np.uint8]:
+def event_kinds(host: Host) -> NDArray[np.uint8]:
     """Each event's index in EVENT_KINDS, or HIDDEN for jaxmagic's own and for doubles."""
     code = {kind: index for index, kind in enumerate(EVENT_KINDS)}
     by_name = [
-        HIDDEN
-        if name.startswith(OWN_PREFIX) and name not in given
-        else code[given.get(name) or name_kind(name)]
-        for name in host.names
+        HIDDEN if name.startswith(OWN_PREFIX) else code[name_kind(name)] for name in host.names
     ]
     kinds = np.array(by_name, np.uint8).take(host.name)
     unknown = (kinds == code["annotation"]) & ~host.is_step

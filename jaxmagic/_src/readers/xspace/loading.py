@@ -3,7 +3,11 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import msgspec
+
+from jaxmagic._src.model import codec
 from jaxmagic._src.model.errors import Error
 from jaxmagic._src.model.profile import Profile
 from jaxmagic._src.model.record import Finding
@@ -12,13 +16,21 @@ from jaxmagic._src.readers.files import Progress
 from jaxmagic._src.readers.xspace.building import build_profile
 from jaxmagic._src.readers.xspace.planes import decode_space
 from jaxmagic._src.readers.xspace.trace import interpret
+from jaxmagic._src.readers.xspace.trace_json import decode_json
+
+# How a timeline that jaxmagic exported begins. The report follows its events.
+EXPORT_OPENING = (
+    b'{"displayTimeUnit":"ns","traceEvents":[\n'
+    b'{"ph":"M","pid":1,"name":"process_labels","args":{"labels":"jaxmagic"}}'
+)
 
 _SUFFIXES = (".xplane.pb", ".xplane.pb.gz", ".trace.json.gz", ".trace.json")
 # Where JAX puts its runs, from the log directory or from any folder on the way to them.
 _RUN_FOLDERS = (".", "*", "profile/*", "plugins/profile/*", "*/plugins/profile/*")
+# A plane's tag and length, perhaps its id, and then its name.
 _PLANE = re.compile(
-    rb"\x0a[\x80-\xff]{0,5}[\x00-\x7f](\x08[\x80-\xff]{0,9}[\x00-\x7f])?\x12.(/host:|/device:|Task Env)",
-    re.DOTALL,
+    rb"\x0a[\x80-\xff]{0,5}[\x00-\x7f](\x08[\x80-\xff]{0,9}[\x00-\x7f])?"
+    rb"\x12[\x00-\x7f](/host:|/device:|Task Env)"
 )
 _JAX_PROCESS = re.compile(rb'"name":\s*"[^"]{0,200}(/host:CPU|/device:[GT]PU:\d)')
 _UNKNOWN_IN_A_FILE = ("phases", "compiles", "lines.host_ns")
@@ -29,7 +41,9 @@ def is_xspace(head: bytes) -> bool:
 
 
 def is_jax_json(head: bytes) -> bool:
-    """Whether these are the first bytes of the Chrome trace that JAX writes beside its XSpace."""
+    """Whether these are the first bytes of a Chrome trace of JAX's, or of one that we exported."""
+    if head.startswith(EXPORT_OPENING):
+        return True
     return b'"traceEvents"' in head and b"highres-ticks" in head and bool(_JAX_PROCESS.search(head))
 
 
@@ -75,12 +89,12 @@ def _runs(folder: Path) -> dict[Path, list[Path]]:
 
 def _read_file(path: Path, progress: Progress | None) -> Profile:
     head = files.read_head(path)
+    if head.startswith(EXPORT_OPENING):
+        return _read_export(path, progress)
     try:
         if is_xspace(head):
             trace = interpret(decode_space(files.read_bytes(path, progress), progress))
         elif is_jax_json(head):
-            from jaxmagic._src.readers.xspace.trace_json import decode_json
-
             trace = interpret(decode_json(files.read_bytes(path, progress), str(path), progress))
         else:
             raise Error(f"{path} is not a trace of JAX's profiler: it does not begin like one")
@@ -91,3 +105,15 @@ def _read_file(path: Path, progress: Progress | None) -> Profile:
         raise Error(f"{path} is truncated or damaged: {error}") from None
     reasons = dict.fromkeys(_UNKNOWN_IN_A_FILE, "only a live profile measures this")
     return replace(profile, unknown=reasons | profile.unknown)
+
+
+class _Export(msgspec.Struct):
+    jaxmagic: dict[str, Any]
+
+
+def _read_export(path: Path, progress: Progress | None) -> Profile:
+    document = files.parse_json(files.read_bytes(path, progress), str(path), _Export)
+    record = codec.from_dict(document.jaxmagic)
+    if not isinstance(record, Profile):
+        raise Error(f"{path} is damaged: the report in it is not a profile")
+    return record

@@ -96,6 +96,8 @@ class Space:
     host: str | None = None
     problems: tuple[str, ...] = ()
     origin_ns: int = 0
+    # Whether its writer dropped the later events.
+    cut: bool = False
 
 
 def decode_space(data: bytes, progress: Progress | None = None) -> Space:

@@ -12,6 +12,7 @@ from jaxmagic._src.readers.xspace.attribution import (
     Caller,
     Locate,
     Origin,
+    Traced,
     origin_from_stats,
 )
 from jaxmagic._src.readers.xspace.descriptions import Description, contents, describe, is_backward
@@ -31,6 +32,8 @@ class Site:
     borrowed: bool
     # Whether the op is part of a function that the user jitted.
     jitted: bool
+    # Whether its frames are those of another process, and nothing could confirm them.
+    maybe_stale: bool
 
     @property
     def location(self) -> Location | None:
@@ -41,12 +44,16 @@ _Facts = tuple[Instruction | None, Description, Origin]
 
 
 def place(
-    catalog: Catalog, pairs: Sequence[tuple[int, Caller | None]], holders: set[int], locate: Locate
+    catalog: Catalog,
+    pairs: Sequence[tuple[int, Caller | None]],
+    holders: set[int],
+    locate: Locate,
+    traced: Traced | None,
 ) -> list[Site]:
     """The site of each op type under its caller. `holders` are the types with ops inside them."""
     locate = cache(locate)
-    attributions: dict[int | None, Attribution] = {
-        index: Attribution(program.name, program.hlo, locate)
+    attributions: dict[int, Attribution] = {
+        index: Attribution(program.name, program.hlo, locate, traced)
         for index, program in enumerate(catalog.programs)
         if program.hlo
     }
@@ -64,28 +71,42 @@ def place(
         known[op.program, op.name] = instruction, describe(op, instruction, inside), origin
     jitted = {program for (program, _), (_, _, origin) in known.items() if origin.inner}
     ops = ((catalog.types[index], caller) for index, caller in pairs)
+    unchecked = {
+        index
+        for index, each in attributions.items()
+        if catalog.programs[index].from_cache and not each.is_checked
+    }
     return [
-        _site(op, known[op.program, op.name], caller, op.program in jitted) for op, caller in ops
+        _site(op, known[op.program, op.name], caller, op.program in jitted, op.program in unchecked)
+        for op, caller in ops
     ]
 
 
-def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool) -> Site:
+def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool, unchecked: bool) -> Site:
     instruction, description, origin = facts
     op_name = origin.op_name or op.op_name
+    backward = is_backward(op_name) or bool(caller and caller.backward)
     jitted = jitted and not (caller and caller.eager)
-    called_from = caller.stack if caller else origin.outer
+    called_from = caller.stack if caller else ()
     if jitted:
-        stack, borrowed = (*called_from, *origin.inner) if origin.inner else (), origin.borrowed
+        stack = (*(called_from or origin.outer), *origin.inner) if origin.inner else ()
+        borrowed = origin.borrowed
+    elif caller and called_from:
+        # A function of one line, jitted under another name, looks just like the line that called it.
+        last = () if caller.eager else origin.outer[-1:]
+        own = [each for each in last if each.function != "<module>" and each not in called_from]
+        stack, borrowed = (*called_from, *own), False
     else:
         # JAX's own programs keep the frames of the line that first ran them, which may not be this.
-        stack, borrowed = called_from, bool(called_from) and caller is None
+        stack, borrowed = origin.outer, bool(origin.outer)
     return Site(
         op=op,
         instruction=instruction,
         description=replace(description, category=scoped_category(description.category, op_name)),
         op_name=op_name,
         stack=stack,
-        backward=is_backward(op_name) or bool(caller and caller.backward),
+        backward=backward,
         borrowed=borrowed,
         jitted=jitted,
+        maybe_stale=jitted and unchecked,
     )

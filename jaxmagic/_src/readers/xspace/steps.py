@@ -10,6 +10,8 @@ from jaxmagic._src.readers.xspace.trace import Runs, Trace
 
 # A function with less of the op time than this does not set the pace.
 _SIGNIFICANT_SHARE = 0.1
+# With no frames to tell the user's functions from eager ops, a step must be most of the work.
+_DOMINANT_SHARE = 0.8
 _FEWEST_FOR_OUTLIERS = 4
 
 
@@ -57,15 +59,15 @@ def _annotated(marked: Host, runs: Runs) -> tuple[Ints, Ints]:
 
 
 def _repeating(trace: Trace, compute_ns: Ints, jitted: NDArray[np.bool_]) -> tuple[Ints, Ints]:
-    runs = trace.runs
+    runs, has_hlo = trace.runs, any(program.hlo for program in trace.programs)
     numbers: dict[str, int] = {}
     # By name, since a function that compiles again is still the same step.
     function = np.array(
         [numbers.setdefault(p.name, len(numbers)) for p in trace.programs], np.int64
     )
-    candidates = np.flatnonzero(jitted)
+    candidates = np.flatnonzero(jitted if has_hlo else compute_ns > 0)
     repeated = [candidates[some] for _, some in groups(function[runs.program[candidates]])]
-    enough = _SIGNIFICANT_SHARE * compute_ns.sum()
+    enough = (_SIGNIFICANT_SHARE if has_hlo else _DOMINANT_SHARE) * compute_ns.sum()
     repeated = [rows for rows in repeated if len(rows) > 1 and compute_ns[rows].sum() >= enough]
     if not repeated:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)

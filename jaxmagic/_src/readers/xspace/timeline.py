@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
 from jaxmagic._src.readers.intervals import distinct
-from jaxmagic._src.readers.xspace.host import OWN_PREFIX, Host
+from jaxmagic._src.readers.xspace.host import Host
 from jaxmagic._src.readers.xspace.trace import Trace
 from jaxmagic._src.readers.xspace.work import OpType, Work
 
@@ -28,7 +28,7 @@ def timeline(
     lanes += trace.catalog.lanes
     names: dict[str, int] = {}
     first_named, host_name = distinct(host.name)
-    shown = (host.names[each].removeprefix(OWN_PREFIX) for each in host.name[first_named].tolist())
+    shown = (host.names[each] for each in host.name[first_named].tolist())
     host_names = np.array([names.setdefault(each, len(names)) for each in shown], np.int32)
     types = trace.catalog.types
     present = np.bincount(work.type, minlength=len(types)).tolist()

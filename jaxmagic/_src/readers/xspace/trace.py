@@ -47,6 +47,7 @@ class Trace:
     problems: tuple[str, ...]
     # When time zero was, in nanoseconds since 1970.
     start_time_ns: int | None
+    cut: bool
 
     @property
     def programs(self) -> list[Program]:
@@ -81,6 +82,7 @@ def interpret(space: Space) -> Trace:
         launch_count=len(launches),
         host_name=space.host,
         problems=space.problems,
+        cut=space.cut,
         start_time_ns=space.origin_ns or next((t for t in began if isinstance(t, int)), None),
     )
 

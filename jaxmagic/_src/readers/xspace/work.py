@@ -23,6 +23,8 @@ class Program:
     name: str
     id: int | None
     hlo: HloModule | None
+    # Whether it is known to have come from the persistent cache.
+    from_cache: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False, kw_only=True)
@@ -124,7 +126,9 @@ class Catalog:
         index = {key: len(self.programs) + i for i, key in enumerate(names)}
         for (program, number), its_ops in names.items():
             number = None if number is None else number & _UNSIGNED
-            self.programs.append(Program(program, number, self._hlo(program, number, its_ops)))
+            hlo = self._hlo(program, number, its_ops)
+            relisted = hlo is not None and hlo is not self._listed[program].get(number or 0)
+            self.programs.append(Program(program, number, hlo, relisted and number is not None))
         return [index[program, number] for program, number, _ in ops]
 
     def add_types(self, types: Sequence[OpType], of_event: Indices) -> NDArray[np.int32]:

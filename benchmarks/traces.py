@@ -1,0 +1,99 @@
+"""From trace bytes to a finished report, against a plain loop over `jax.profiler.ProfileData`."""
+
+import gc
+import tracemalloc
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from benchmarks.harness import Ratio, interleaved, main
+from jaxmagic._src.jax_compat import profiler
+from jaxmagic._src.readers.xspace import build_profile, read_trace
+
+
+@jax.jit
+def iterate(x: jax.Array, count: int) -> jax.Array:
+    def body(_: jax.Array, h: jax.Array) -> jax.Array:
+        h = jnp.tanh(h @ x)
+        return h / jnp.abs(h).max(axis=0)
+
+    return jax.lax.fori_loop(0, count, body, x)
+
+
+def count_events(data: bytes) -> int:
+    planes = jax.profiler.ProfileData.from_serialized_xspace(data).planes
+    return sum(1 for plane in planes for line in plane.lines for _ in line.events)
+
+
+def record(events: int) -> bytes:
+    """A real trace of about this many events: twenty calls of a loop over small ops."""
+    x = jnp.eye(24) + 0.1
+
+    def run(iterations: int) -> bytes:
+        iterate(x, 1).block_until_ready()
+        with profiler.tracing() as result:
+            for _ in range(20):
+                iterate(x, iterations).block_until_ready()
+        return result[0]
+
+    return run(round(events / count_events(run(100)) * 100))
+
+
+def plain_loop(data: bytes) -> dict[tuple[int, str], tuple[int, float]]:
+    totals: dict[tuple[int, str], tuple[int, float]] = {}
+    for plane in jax.profiler.ProfileData.from_serialized_xspace(data).planes:
+        for line in plane.lines:
+            for event in line.events:
+                stats = dict(event.stats)
+                if "hlo_op" in stats:
+                    key = stats["program_id"], stats["hlo_op"]
+                    calls, ns = totals.get(key, (0, 0.0))
+                    totals[key] = calls + 1, ns + event.duration_ns
+    return totals
+
+
+def report(data: bytes) -> int:
+    profile = build_profile(read_trace(data), hlo_text=profiler.hlo_text)
+    return sum(op.calls or 0 for op in profile.ops if op.kind == "op")
+
+
+def peak_bytes(data: bytes) -> int:
+    """NumPy reports its arrays to tracemalloc."""
+    gc.collect()
+    tracemalloc.start()
+    report(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def measure() -> Iterator[Ratio]:
+    per_event = []
+    for size, rounds in ((100_000, 9), (1_000_000, 3)):
+        data = record(size)
+        events = count_events(data)
+        if report(data) != sum(calls for calls, _ in plain_loop(data).values()):
+            raise SystemExit("the report and the plain loop count different calls")
+        ours, plain = interleaved(
+            lambda data=data: report(data), lambda data=data: plain_loop(data), rounds=rounds
+        )
+        detail = f"{events:,} events: {ours * 1e3:.0f} ms against {plain * 1e3:.0f} ms"
+        yield Ratio(
+            f"speed-up over a ProfileData loop, {size:,} events", plain / ours, 5, None, detail
+        )
+        peak = peak_bytes(data)
+        detail = f"{peak / 1e6:.1f} MB for {len(data) / 1e6:.1f} MB"
+        yield Ratio(
+            f"added memory over the trace's size, {size:,} events",
+            peak / len(data),
+            None,
+            4,
+            detail,
+        )
+        per_event.append(ours / events)
+    yield Ratio("time per event, at 1,000,000 over 100,000", per_event[1] / per_event[0], high=1.3)
+
+
+if __name__ == "__main__":
+    main(measure)

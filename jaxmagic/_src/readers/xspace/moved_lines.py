@@ -1,0 +1,106 @@
+"""Today's lines for a program that came from the persistent cache.
+
+The cache's key ignores source positions, so a cached program has the frames of whoever compiled
+it: another kernel's cell files, or this file before an edit. The jaxpr that was traced just now has
+the true ones. Both hold the same operations in the same order, which tells which line is which.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from jaxmagic._src.model.record import Location
+
+# A JAX primitive's name, and the user's frames that traced it, outermost first.
+Step = tuple[str, tuple[Location, ...]]
+
+
+@dataclass
+class _Function:
+    """The lines of one function, each with the primitives that were traced under it."""
+
+    primitives: dict[int, set[str]] = field(default_factory=dict)
+    locations: dict[int, Location] = field(default_factory=dict)
+
+    def lines_with(self, primitive: str) -> list[int]:
+        return sorted(line for line, found in self.primitives.items() if primitive in found)
+
+
+_Key = tuple[str, str | None]
+# By line and primitive. With no primitive, it holds for all of the line.
+_Moves = dict[tuple[int, str | None], Location]
+
+
+class MovedLines:
+    def __init__(self, compiled: Sequence[Step], traced: Sequence[Step]) -> None:
+        known = {primitive for primitive, _ in traced}
+        # XLA's names for what it has rewritten are no primitives, and say nothing.
+        old = _functions((each if each in known else "", stack) for each, stack in compiled)
+        new = _functions(traced)
+        self._moves: dict[_Key, _Moves] = {}
+        names = {name for _, name in old}
+        for key, function in old.items():
+            # Its own file first. If no function has its name, it was renamed.
+            others = [k for k in sorted(new, key=lambda k: k != key) if k[1] == key[1]]
+            renamed = [k for k in new if k[1] not in names]
+            options = [_moves(function, new[k], k == key) for k in others or renamed]
+            options = [each for each in options if each]
+            if others or len(options) == 1:
+                self._moves[key] = max(options, key=_whole_lines, default={})
+        places = {(each, place) for each, stack in compiled for place in stack}
+        moved = [(place, self._moved(place, each)) for each, place in places]
+        # For choosing among the jaxprs of functions that share a name.
+        self.fit = sum(to is not None for _, to in moved), sum(at == to for at, to in moved)
+
+    def stack(self, primitive: str, stack: tuple[Location, ...]) -> tuple[Location, ...]:
+        """Nothing, if there is no telling where the innermost line is now."""
+        moved = [self._moved(place, primitive) for place in stack]
+        return tuple(filter(None, moved)) if moved and moved[-1] else ()
+
+    def _moved(self, place: Location, primitive: str) -> Location | None:
+        moves = self._moves.get(_key(place), {})
+        return moves.get((place.line, None)) or moves.get((place.line, primitive))
+
+
+def _key(place: Location) -> _Key:
+    return place.file, place.function and place.function.rpartition("<locals>.")[2]
+
+
+def _whole_lines(moves: _Moves) -> int:
+    return sum(primitive is None for _, primitive in moves)
+
+
+def _functions(steps: Iterable[Step]) -> Mapping[_Key, _Function]:
+    found: dict[_Key, _Function] = {}
+    for primitive, stack in set(steps):
+        for place in stack:
+            function = found.setdefault(_key(place), _Function())
+            function.locations[place.line] = place
+            function.primitives.setdefault(place.line, set()).update(
+                [primitive] if primitive else ()
+            )
+    return dict(sorted(found.items(), key=lambda item: str(item[0])))
+
+
+def _moves(old: _Function, new: _Function, same_file: bool) -> _Moves:
+    before, after = sorted(old.primitives), sorted(new.primitives)
+
+    def fits(line: int, target: int) -> bool:
+        return target in new.primitives and old.primitives[line] <= new.primitives[target]
+
+    def all_fit(targets: Sequence[int]) -> bool:
+        return len(targets) == len(before) and all(map(fits, before, targets))
+
+    # The compiler may have removed all the work of a line, so the two lists can differ in length.
+    shifts = [[line + target - before[0] for line in before] for target in after]
+    shifts = [targets for targets in shifts if all_fit(targets)]
+    targets = after if all_fit(after) else before if same_file and before in shifts else None
+    if targets := targets or (shifts[0] if len(shifts) == 1 else None):
+        return {(line, None): new.locations[to] for line, to in zip(before, targets, strict=True)}
+    # Lines were split or joined: follow each primitive by itself.
+    moves: _Moves = {}
+    for primitive in set().union(*old.primitives.values()):
+        sources, targets = old.lines_with(primitive), new.lines_with(primitive)
+        if len(targets) in (1, len(sources)):
+            pairs = zip(sources, targets * len(sources), strict=False)
+            moves.update(((line, primitive), new.locations[to]) for line, to in pairs)
+    return moves
