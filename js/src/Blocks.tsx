@@ -66,7 +66,8 @@ function Block({ block }: { block: model.Block }) {
       return <Choice options={block.options} />;
     case "Custom": {
       const Component = CUSTOM_BLOCKS.get(block.name)?.Component;
-      if (!Component) return <Blocks blocks={block.fallback} />;
+      if (!block.name) return <Blocks blocks={block.fallback} />;
+      if (!Component) return <p class="failure">This part needs a newer jaxmagic.</p>;
       return <Component payload={block.payload as never} />;
     }
   }

@@ -35,13 +35,15 @@ export function VirtualList(props: Props) {
 
   useLayoutEffect(() => {
     const list = ref.current;
-    if (!list || !reveal) return;
+    if (!list || !size.shown) return;
+    setTop(list.scrollTop);
+    if (!reveal) return;
     const y = reveal.index * rowHeight;
     const room = list.clientHeight - headerHeight - rowHeight;
     if (y >= list.scrollTop && y <= list.scrollTop + room) return;
     list.scrollTop = reveal.centre ? y - room / 2 : y < list.scrollTop ? y : y - room;
     setTop(list.scrollTop);
-  }, [reveal, rowHeight, headerHeight]);
+  }, [reveal, rowHeight, headerHeight, size.shown]);
 
   const inView = Math.ceil(Math.max(size.height, height ?? limit) / rowHeight);
   const first = Math.max(0, Math.min(Math.floor(top / rowHeight), count - inView) - SPARE_ROWS);

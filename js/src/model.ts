@@ -12,6 +12,7 @@ export interface Column {
   unit: Unit;
   tip: string;
   bar: boolean;
+  colour?: string | null;
   summed: boolean;
   detail: boolean;
 }
@@ -22,6 +23,7 @@ export interface Table {
   columns: Column[];
   parents: (number | null)[] | null;
   subtotals: boolean;
+  itemised: boolean;
   group_by: string[];
   colours: (string | null)[] | null;
   pinned: number;

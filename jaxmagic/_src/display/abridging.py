@@ -7,10 +7,11 @@ from jaxmagic._src.display import view as v
 from jaxmagic._src.display.document import Document, map_blocks
 from jaxmagic._src.model import units
 
-_MOST_ITEMS = 16_000
+_MOST_ITEMS = 20_000
 _FEWEST_ITEMS = 10
+_LEAST_ROOM_BYTES = 200
 _ADVICE = 'Run the cell again to see it all; `report.save("report.html")` keeps it all.'
-_LEFT_OUT = v.Note(f"The full form of this part is too large for a saved notebook. {_ADVICE}")
+_TOO_LARGE = v.Note(f"The full form of this part is too large for a saved notebook. {_ADVICE}")
 
 
 def abridged(doc: Document, budget_bytes: int) -> bytes | None:
@@ -18,48 +19,64 @@ def abridged(doc: Document, budget_bytes: int) -> bytes | None:
 
     Each block gets the same room, so the largest are cut and the small ones stay whole.
     """
-    room: int | None = None
-    while room is None or room > 200:
-        cutter = _Cutter(room)
-        view = map_blocks(doc.view, cutter.fitted)
+    cutter = _Cutter(budget_bytes * 3 // 4)
+    while cutter.room_bytes > _LEAST_ROOM_BYTES:
+        cutter.losses.clear()
+        view = map_blocks(doc.view, cutter.fitted, fallbacks=False)
         caveats = list(doc.caveats)
-        if cutter.has_cut:
-            note = f"This saved copy holds the start of long lists. {_ADVICE}".replace("`", "")
-            caveats.append(v.Fact("left out", note))
+        if cutter.losses:
+            note = f"This saved copy lacks {', '.join(sorted(cutter.losses))}. {_ADVICE}"
+            caveats.append(v.Fact("left out", note.replace("`", "")))
         packed = wire.compressed(replace(doc, view=view, caveats=caveats))
         if len(packed) <= budget_bytes:
             return packed
-        room = budget_bytes * 3 // 5 if room is None else room // 2
+        cutter.room_bytes = int(0.8 * cutter.room_bytes * budget_bytes / len(packed))
     return None
 
 
 class _Cutter:
-    def __init__(self, room_bytes: int | None) -> None:
-        self._room_bytes = room_bytes
-        self.has_cut = False
+    def __init__(self, room_bytes: int) -> None:
+        self.room_bytes = room_bytes
+        self.losses: set[str] = set()
+        # Each block's last cut, by its id: the limit on items, the result and its size.
+        self._cuts: dict[int, tuple[int, v.Block, int]] = {}
 
     def fitted(self, block: v.Block) -> v.Block:
         if isinstance(block, v.Choice):
             return block
-        items = _MOST_ITEMS
-        while items >= _FEWEST_ITEMS:
-            short = shortened(block, items)
-            size = len(wire.compressed(short)) if self._room_bytes else 0
-            if size <= (self._room_bytes or 0):
-                self.has_cut |= short is not block and not isinstance(block, v.Custom)
-                return short
-            items = int(0.9 * min(items, _length(block)) * (self._room_bytes or 0) / size)
-        self.has_cut = True
-        # No component has the empty name, so the browser draws the fallback.
-        fallback = block.fallback if isinstance(block, v.Custom) else ()
-        return v.Custom("", {}, [_LEFT_OUT, *fallback])
+        items, short, size = self._cuts.get(id(block)) or self._cut(block, _MOST_ITEMS)
+        while size > self.room_bytes:
+            items = int(0.9 * min(items, _length(block)) * self.room_bytes / size)
+            if items < _FEWEST_ITEMS:
+                return self._without(block)
+            items, short, size = self._cut(block, items)
+        if items < _length(block) - (not isinstance(block, v.Custom)):
+            self.losses.add(
+                f"part of the {block.name}"
+                if isinstance(block, v.Custom)
+                else "the end of long lists"
+            )
+        return short
+
+    def _cut(self, block: v.Block, items: int) -> tuple[int, v.Block, int]:
+        short = shortened(block, items)
+        self._cuts[id(block)] = items, short, len(wire.compressed(short))
+        return self._cuts[id(block)]
+
+    def _without(self, block: v.Block) -> v.Block:
+        if not isinstance(block, v.Custom):
+            self.losses.add("its largest parts")
+            return _TOO_LARGE
+        self.losses.add(f"the {block.name} view")
+        fallback = [self.fitted(inner) for inner in block.fallback]
+        return v.Custom("", {}, [_TOO_LARGE, *fallback] if fallback else [])
 
 
 def _length(block: v.Block) -> int:
-    """How many items there are to cut from."""
+    """How many items there are to cut from. A payload's function tells what it leaves out."""
     match block:
         case v.Table():
-            return block.size
+            return block.size - block.pinned
         case v.Code():
             return block.text.count("\n") + 1
         case v.Custom() if callable(block.payload):
@@ -69,17 +86,17 @@ def _length(block: v.Block) -> int:
 
 
 def shortened(block: v.Block, items: int) -> v.Block:
-    """The block with at most this many rows, lines or events, and a word on the others."""
+    """The block with about this many rows, lines or events at most, and a word on the others."""
     match block:
         case v.Table():
             return rows.head(block, items)
         case v.Code() if (omitted := _length(block) - items) > 1:
-            lines = block.text.split("\n", items)[:items]
-            return replace(
-                block, text="\n".join([*lines, f"… {units.plural(omitted, 'more line')}"])
-            )
-        case v.Custom():
-            payload = block.payload(items) if callable(block.payload) else block.payload
-            return v.Custom(block.name, payload)
+            lines = [
+                *block.text.split("\n", items)[:items],
+                f"… {units.plural(omitted, 'more line')}",
+            ]
+            return replace(block, text="\n".join(lines))
+        case v.Custom() if callable(block.payload):
+            return replace(block, payload=block.payload(items))
         case _:
             return block

@@ -31,7 +31,7 @@ def document(record: Record, presentation: Presentation | None = None) -> Docume
     return Document(record.kind, view, findings, _environment(record.environment), _caveats(record))
 
 
-def map_blocks(view: View, change: Callable[[Block], Block]) -> View:
+def map_blocks(view: View, change: Callable[[Block], Block], *, fallbacks: bool = True) -> View:
     """The view with `change` applied to every block, innermost first."""
 
     def blocks(items: Sequence[Block]) -> list[Block]:
@@ -43,7 +43,7 @@ def map_blocks(view: View, change: Callable[[Block], Block]) -> View:
     def inside(block: Block) -> Block:
         if isinstance(block, Choice):
             return Choice(tabs(block.options))
-        if isinstance(block, Custom):
+        if isinstance(block, Custom) and fallbacks:
             return replace(block, fallback=blocks(block.fallback))
         return block
 

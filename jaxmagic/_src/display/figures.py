@@ -1,6 +1,7 @@
 """A value with a unit, as text. js/src/figures.ts does the same, and one fixture tests both."""
 
 import math
+import re
 from collections.abc import Callable
 
 from jaxmagic._src.display.view import Unit, Value
@@ -27,9 +28,17 @@ def is_number(unit: Unit) -> bool:
     return unit in _FORMATS
 
 
+def short_path(path: str) -> str:
+    """A long path gives way at its start, because the file and line are at its end."""
+    parts = re.split(r"[/\\]", path)
+    return f"…/{'/'.join(parts[-2:])}" if len(path) > 32 and len(parts) > 2 else path
+
+
 def figure(value: Value, unit: Unit) -> str:
     if value is None:
         return ""
+    if unit == "location":
+        return short_path(str(value))
     if isinstance(value, str) or unit not in _FORMATS:
         return str(value)
     return _FORMATS[unit](value) if math.isfinite(value) else ""

@@ -137,7 +137,8 @@ def _shares(shares: v.Shares) -> str:
     total = sum(part.value for part in parts)
     bar = "".join(_patch(part.colour, f"{100 * part.value / total:.2f}%") for part in parts)
     legend = (
-        f"{_patch(part.colour, '8px')} {_text(f'{part.label} {units.percent(part.value / total)}')} "
+        _patch(part.colour, "8px")
+        + _text(f" {part.label} {units.percent(part.value / total)} ")
         + _muted(figure(part.value, shares.unit))
         for part in parts
     )
@@ -217,16 +218,19 @@ def _column(
 ) -> list[str]:
     align = "text-align:right;white-space:pre" if is_number(column.unit) else "text-align:left"
     style = f"{align};{_MONO}" if column.unit in ("code", "location") else align
-    lengths = rows.bar_lengths(column.values) if column.bar else []
+    lengths = rows.bar_lengths(column, table.pinned) if column.bar else []
     cells = [_cell(_text(column.title), align, column.tip, "th")]
     for row, depth in order:
         text = figure(column.values[row], column.unit).replace("\n", " ")
+        if not text:
+            cells.append("<td></td>")
+            continue
         text = text if len(text) <= _CELL_CHARACTERS else f"{text[:_CELL_CHARACTERS]}…"
         content = "&nbsp;&nbsp;" * depth * indent + _text(text)
-        if column.unit == "category" and text:
+        if column.unit == "category":
             content = f"{_patch(text, '8px')}&nbsp;{content}"
         if column.bar:
-            colour = table.colours[row] if table.colours else None
+            colour = column.colour or (table.colours[row] if table.colours else None)
             bar = _patch(colour, f"{_BAR_PX * lengths[row]:.0f}px")
             box = f"display:inline-block;text-align:left;width:{_BAR_PX}px"
             content += f" {_tag('span', bar, box)}"

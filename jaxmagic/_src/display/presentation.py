@@ -50,6 +50,8 @@ class Presentation:
         for column in table.columns:
             if self.sort is not None and column.key == self.sort:
                 rows = ordered(rows, column)
+                shown = [replace(c, detail=False) if c is column else c for c in table.columns]
+                table = replace(table, columns=shown)
         if self.limit is None:
             return take(table, rows)
         return replace(take(table, self._limited(table, rows)), brief=None)

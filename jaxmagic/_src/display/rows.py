@@ -68,7 +68,7 @@ def take(table: Table, rows: Sequence[int]) -> Table:
 
 def _uncounted(table: Table, rows: Sequence[int], omitted: Sequence[int]) -> Sequence[int]:
     """The omitted rows whose figures no row that stays includes."""
-    if not table.subtotals or not table.parents:
+    if not (table.subtotals or table.itemised) or not table.parents:
         return omitted
     return [row for row in omitted if table.parents[row] is None]
 
@@ -85,7 +85,7 @@ def head(table: Table, count: int | None) -> Table:
     free = table.size - table.pinned
     if count is None or free <= count + 1:
         return table
-    if not table.subtotals:
+    if not (table.subtotals or table.itemised):
         return take(table, range(count))
     depth = dict(outline(table))
     return take(table, sorted(sorted(range(free), key=lambda row: depth[row])[:count]))
@@ -121,8 +121,10 @@ def excerpt(source: Source) -> list[tuple[int, str, int | None] | None]:
     return shown
 
 
-def bar_lengths(values: Sequence[Value]) -> list[float]:
-    """Each value as a fraction of the largest."""
+def bar_lengths(column: Column, pinned: int = 0) -> list[float]:
+    """Each value as a fraction of a full bar. A remainder has none: it could dwarf the others."""
+    values = column.values[: len(column.values) - pinned]
     sizes = [abs(v) if isinstance(v, Real) and math.isfinite(v) else 0.0 for v in values]
-    largest = max(sizes, default=0) or 1
-    return [float(size / largest) for size in sizes]
+    whole = 1 if column.unit == "share" and not column.summed else 0
+    largest = max([whole, *sizes]) or 1
+    return [float(size / largest) for size in sizes] + [0.0] * pinned

@@ -6,6 +6,7 @@ import sys
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import assert_never
 
 from jaxmagic._src.display import rows
@@ -20,7 +21,7 @@ from jaxmagic._src.model.record import Finding, Record
 _WIDTH = 110
 _WIDTHS = range(60, 161)
 _BAR = 8
-_NARROWEST = 24
+_NARROW, _NARROWEST = 22, 12
 _GAP = "  "
 # Names come from traces and pasted text, and must not steer the terminal.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -137,42 +138,55 @@ def _body(block: v.Block, width: int) -> list[str]:
 
 
 def _table(table: v.Table, room: int) -> list[str]:
+    """To fit, text columns narrow and then the bars go. A figure is never cut."""
     columns = [column for column in rows.filled(table.columns) if not column.detail]
-    order = rows.outline(table)
-    named = rows.label_column(columns)
-    cells = [[c.title, *_cells(c, order, indent=c is named)] for c in columns]
-    widths = _fit([max(map(_width, texts)) for texts in cells], columns, room)
+    cells, widths = _measured(table, columns, room, _NARROW)
+    if _total(widths) > room:
+        columns = [replace(column, bar=False) for column in columns]
+        cells, widths = _measured(table, columns, room, _NARROWEST)
     padded = [
-        [_pad(_clip(text, width), width, right=is_number(c.unit) and not c.bar) for text in texts]
+        [
+            _pad(_clip(text, width, c), width, right=is_number(c.unit) and not c.bar)
+            for text in texts
+        ]
         for c, texts, width in zip(columns, cells, widths, strict=True)
     ]
     return [_GAP.join(line) for line in zip(*padded, strict=True)]
 
 
-def _cells(column: v.Column, order: Sequence[tuple[int, int]], *, indent: bool) -> list[str]:
-    values = [column.values[row] for row, _ in order]
-    texts = [figure(value, column.unit).replace("\n", " ").expandtabs(4) for value in values]
+def _measured(
+    table: v.Table, columns: Sequence[v.Column], room: int, least: int
+) -> tuple[list[list[str]], list[int]]:
+    """Each column's cells under its title, and its width."""
+    named = rows.label_column(columns)
+    cells = [[c.title, *_cells(table, c, indent=c is named)] for c in columns]
+    widths = [min(max(map(_width, texts)), room) for texts in cells]
+    texts = [i for i, column in enumerate(columns) if not is_number(column.unit)]
+    while texts and _total(widths) > room:
+        widest = max(texts, key=lambda i: widths[i])
+        if widths[widest] <= least:
+            break
+        widths[widest] -= 1
+    return cells, widths
+
+
+def _total(widths: Sequence[int]) -> int:
+    return sum(widths) + len(_GAP) * (len(widths) - 1)
+
+
+def _cells(table: v.Table, column: v.Column, *, indent: bool) -> list[str]:
+    order = rows.outline(table)
+    texts = [figure(column.values[row], column.unit) for row, _ in order]
+    texts = [printable(text.replace("\n", " ").expandtabs(4)) for text in texts]
     if indent:
         return ["  " * depth + text for (_, depth), text in zip(order, texts, strict=True)]
     if not column.bar:
         return texts
-    width = max(map(len, texts))
+    width, lengths = max(map(len, texts)), rows.bar_lengths(column, table.pinned)
     return [
-        f"{text:>{width}} {'#' * round(_BAR * length)}"
-        for text, length in zip(texts, rows.bar_lengths(values), strict=True)
+        f"{text:>{width}} {'#' * round(_BAR * lengths[row])}"
+        for text, (row, _) in zip(texts, order, strict=True)
     ]
-
-
-def _fit(widths: list[int], columns: Sequence[v.Column], room: int) -> list[int]:
-    """Narrow the widest text columns until the table fits, but never a figure."""
-    texts = [i for i, column in enumerate(columns) if not is_number(column.unit)]
-    widths = [min(width, room) for width in widths]
-    while texts and sum(widths) + len(_GAP) * (len(widths) - 1) > room:
-        widest = max(texts, key=lambda i: widths[i])
-        if widths[widest] <= _NARROWEST:
-            break
-        widths[widest] -= 1
-    return widths
 
 
 def _width(text: str) -> int:
@@ -182,13 +196,15 @@ def _width(text: str) -> int:
     return len(text) + wide - sum(unicodedata.combining(char) > 0 for char in text)
 
 
-def _clip(text: str, width: int) -> str:
+def _clip(text: str, width: int, column: v.Column) -> str:
+    """A location loses its start, and any other text its end."""
     if _width(text) <= width:
         return text
-    text = text[: width - 1]
+    way = -1 if column.unit == "location" else 1
+    text = text[::way][: width - 1]
     while _width(text) >= width:
         text = text[:-1]
-    return text + "…"
+    return (text + "…")[::way]
 
 
 def _pad(text: str, width: int, *, right: bool = False) -> str:

@@ -33,8 +33,10 @@ class Column:
     unit: Unit
     tip: str
     _: KW_ONLY
-    # A bar in each cell, scaled to the largest.
+    # A bar in each cell, scaled to the largest; shares that are not `summed`, to 100%.
     bar: bool = False
+    # The colour of the bars, in place of each row's own.
+    colour: Colour | None = None
     # The rows are disjoint parts, so a group, and the rows that a short listing omits, show a sum.
     summed: bool = False
     # Left out of text and static HTML, and the first to go when the widget is narrow.
@@ -54,6 +56,8 @@ class Table:
     parents: Sequence[int | None] | None = None
     # Rows with children only total them, so grouping leaves those rows out.
     subtotals: bool = False
+    # Children only itemise their parent, so grouping and sums leave the children out.
+    itemised: bool = False
     # The titles of the columns that the reader may group by.
     group_by: Sequence[str] = ()
     # The colour of each row's bars.
@@ -210,7 +214,7 @@ class Custom:
     fits, otherwise the fallback.
 
     A payload that is costly or large can be a function. It is called only to draw, with the most
-    items that it may hold, or None for all.
+    items that it may hold, or None for all. With no name, the browser too draws the fallback.
     """
 
     name: str

@@ -70,8 +70,9 @@ class _Writer:
     def _fields(self, value: Any, *, typed: bool) -> dict[str, object]:
         if isinstance(value, v.Table | v.Source):
             value = replace(value, columns=filled(value.columns))
-        if isinstance(value, v.Custom) and callable(value.payload):
-            value = replace(value, payload=value.payload(None))
+        if isinstance(value, v.Custom) and value.name:
+            payload = value.payload(None) if callable(value.payload) else value.payload
+            value = v.Custom(value.name, payload)
         tag = {"type": type(value).__name__} if isinstance(value, _BLOCKS) else {}
         return tag | {
             field.name: self.plain(

@@ -71,7 +71,7 @@ function Strip({ sample: { values, quartiles }, index, unit, x }: StripProps) {
   const path = dots.map((value, i) => `M${x(value)} ${7 + ((i * 0.618) % 1) * (STRIP - 14)}h0`);
   const middle = `the middle half from ${figure(q1, unit)} to ${figure(q3, unit)}`;
   return (
-    <g transform={`translate(0 ${index * STRIP})`} color={seriesColour(index)}>
+    <g transform={`translate(0 ${index * STRIP})`} style={{ color: seriesColour(index) }}>
       <title>{`${plural(values.length, "sample")}: median ${figure(median, unit)}, ${middle}`}</title>
       <rect
         class="quartiles"

@@ -24,7 +24,6 @@ export function Series({ block }: { block: model.Series }) {
   const x = (value: number) => EDGE.left + (value - start) * across;
   const y = (value: number) =>
     EDGE.top + ((high - value) / (high - low)) * (HEIGHT - EDGE.top - EDGE.bottom);
-  // biome-ignore lint/correctness/useExhaustiveDependencies: the scales follow from these two
   const paths = useMemo(
     () => curves.map((curve) => curve.x.map((at, i) => `${x(at)},${y(curve.y[i])}`).join(" ")),
     [block, width],
@@ -55,7 +54,7 @@ export function Series({ block }: { block: model.Series }) {
               </text>
             ))}
           {paths.map((points, index) => (
-            <g key={index} color={seriesColour(index)}>
+            <g key={index} style={{ color: seriesColour(index) }}>
               {curves.length === 1 && (
                 <polygon class="area" points={`${x(start)},${y(0)} ${points} ${x(end)},${y(0)}`} />
               )}

@@ -12,7 +12,8 @@ interface Props {
   tint?: string | null;
 }
 
-export function CellContent({ column: { unit, bar, title }, value, scale, tint }: Props) {
+export function CellContent({ column, value, scale, tint }: Props) {
+  const { unit, bar, title } = column;
   const text = figure(value, unit);
   if (isNumber(unit)) {
     const length = typeof value === "number" ? Math.min(1, Math.abs(value) / scale) : 0;
@@ -21,7 +22,9 @@ export function CellContent({ column: { unit, bar, title }, value, scale, tint }
         <span class={`figure ${value === 0 ? "zero" : ""}`}>{text}</span>
         {bar && (
           <span class="bar" style={{ width: `${BAR_WIDTH}px` }}>
-            {length > 0 && <i style={{ width: `${100 * length}%`, background: colour(tint) }} />}
+            {length > 0 && (
+              <i style={{ width: `${100 * length}%`, background: colour(column.colour ?? tint) }} />
+            )}
           </span>
         )}
       </>

@@ -34,8 +34,8 @@ function FilledTable({ table }: { table: model.Table }) {
   const slots = fit(table.columns, measured, width - SCROLLBAR);
   const scales = useMemo(() => {
     const free = rowCount(table) - table.pinned || table.pinned;
-    return table.columns.map(({ bar, values }, column) => {
-      if (!bar) return 1;
+    return table.columns.map(({ bar, values, unit, summed }, column) => {
+      if (!bar || (unit === "share" && !summed)) return 1;
       return largest(
         group === null ? values.slice(0, free) : roots.map((n) => cell(table, n, column)),
       );
@@ -140,11 +140,7 @@ function TableRow({ table, slots, scales, nested, row, selected, fold, click }: 
   const { node } = row;
   const label = labelColumn(table.columns);
   const pinned = !node.cells && (node.key as number) >= rowCount(table) - table.pinned;
-  const tint = node.cells
-    ? String(node.key)
-    : pinned
-      ? "other"
-      : table.colours?.[node.key as number];
+  const tint = node.cells ? String(node.key) : table.colours?.[node.key as number];
   return (
     // biome-ignore lint/a11y/useKeyWithClickEvents: the list around the rows takes the keys
     <div
@@ -164,7 +160,7 @@ function TableRow({ table, slots, scales, nested, row, selected, fold, click }: 
             <CellContent
               column={table.columns[column]}
               value={cell(table, node, column)}
-              scale={scales[column]}
+              scale={pinned ? Infinity : scales[column]}
               tint={tint}
             />
           )}

@@ -81,6 +81,7 @@ function tree({ parents }: Table, rows: number[]): Node[] {
 
 /** The rows whose figures no other row repeats. */
 export function disjoint(table: Table, rows: number[]): number[] {
+  if (table.itemised) return rows.filter((row) => table.parents?.[row] == null);
   if (!table.subtotals) return rows;
   const totals = new Set(table.parents);
   return rows.filter((row) => !totals.has(row));

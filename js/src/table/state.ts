@@ -46,7 +46,7 @@ export function useCursor(table: Table, rows: Row[], fold: (row: Row) => void) {
   );
   const key = linkedRow >= 0 ? linkedRow : linkOf(own) ? null : own;
   const index = useMemo(() => rows.findIndex((row) => row.node.key === key), [rows, key]);
-  // biome-ignore lint/correctness/useExhaustiveDependencies: a new order must not scroll to the row
+  // Only a new row is scrolled to, and not the same one in a new order.
   const reveal = useMemo(() => (index < 0 ? null : { index }), [key]);
 
   function moveTo(node: Node | null) {

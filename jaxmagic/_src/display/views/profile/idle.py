@@ -1,0 +1,109 @@
+"""The gaps in a device's work, and what the host was doing in each."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmagic._src.model.events import EVENT_KINDS, Events
+from jaxmagic._src.readers.intervals import Cover, Ints
+
+_WORK = [EVENT_KINDS.index(kind) for kind in ("op", "kernel", "transfer")]
+_COMPILE, _RUNTIME = EVENT_KINDS.index("compile"), EVENT_KINDS.index("runtime")
+_MOST_GAPS = 400
+_FEWEST_GAPS = 20
+_LONG_EVENTS = 1000
+# Shorter gaps are the device's own pauses between kernels.
+_SHORTEST_GAP_NS = 10_000
+
+Device = tuple[str | None, str]
+
+
+class Gap(NamedTuple):
+    start_ns: int
+    end_ns: int
+    # The host event that explains most of the gap, and one on a line of the user's; or -1.
+    cause: int
+    on_line: int
+
+
+def devices_of(events: Events) -> dict[Device, list[int]]:
+    """The lanes of each device, by host and name."""
+    lanes: dict[Device, list[int]] = {}
+    for index, lane in enumerate(events.lanes):
+        if lane.kind == "device":
+            lanes.setdefault((lane.host, lane.device or lane.name), []).append(index)
+    return lanes
+
+
+def is_work(events: Events) -> NDArray[np.bool_]:
+    on_device = np.array([lane.kind == "device" for lane in events.lanes], bool)
+    return np.isin(np.arange(len(EVENT_KINDS)), _WORK)[events.kind] & on_device[events.lane]
+
+
+def idle_gaps(events: Events) -> Iterator[tuple[Device, list[Gap]]]:
+    """The longest gaps of each device, between the first event of the profile and the last."""
+    start, end = events.start_ns, events.start_ns + events.duration_ns
+    first, last, work = start.min(), end.max(), is_work(events)
+    devices = devices_of(events)
+    hosts = {name: _Host(events, name) for name in {host for host, _ in devices}}
+    most = max(_FEWEST_GAPS, _MOST_GAPS // max(len(devices), 1))
+    for device, lanes in devices.items():
+        rows = np.flatnonzero(work & np.isin(np.arange(len(events.lanes)), lanes)[events.lane])
+        busy = Cover(start[rows], end[rows])
+        since, until = np.append(first, busy.end), np.append(busy.start, last)
+        long = np.flatnonzero(until - since >= _SHORTEST_GAP_NS)
+        long = long[np.argsort((since - until)[long])[:most]]
+        spans = zip(since[long].tolist(), until[long].tolist(), strict=True)
+        yield device, [hosts[device[0]].explained(*span) for span in spans]
+
+
+class _Host:
+    """One host's events, arranged to find those that overlap a span."""
+
+    def __init__(self, events: Events, host: str | None) -> None:
+        self._events = events
+        own = np.array([lane.kind == "host" and lane.host == host for lane in events.lanes], bool)
+        rows = np.flatnonzero(own[events.lane])
+        cut = max(len(rows) - _LONG_EVENTS, 0)
+        rows = rows[np.argpartition(events.duration_ns[rows], cut)] if cut else rows
+        # The few long events are tried for every span, which bounds how far back to look.
+        self._long, short = rows[cut:], rows[:cut]
+        self._short = short[np.argsort(events.start_ns[short], kind="stable")]
+        self._starts = events.start_ns[self._short]
+        self._reach_ns = int(events.duration_ns[short].max(initial=0))
+
+    def explained(self, since: int, until: int) -> Gap:
+        events = self._events
+        low, high = np.searchsorted(self._starts, [since - self._reach_ns, until])
+        rows = np.append(self._long, self._short[low:high])
+        start = events.start_ns[rows]
+        overlap = np.minimum(start + events.duration_ns[rows], until) - np.maximum(start, since)
+        rows, overlap = rows[overlap > 0], overlap[overlap > 0]
+
+        def main(among: NDArray[np.bool_]) -> int:
+            return self._main(rows[among], overlap[among], until - since)
+
+        # The runtime's own threads are often busy with something else, so they come last.
+        kind = events.kind[rows]
+        causes = (main(among) for among in (kind == _COMPILE, kind != _RUNTIME, kind == _RUNTIME))
+        cause = next((row for row in causes if row >= 0), -1)
+        return Gap(since, until, cause, main(events.line[rows] >= 0))
+
+    def _main(self, rows: Ints, overlap: Ints, gap_ns: int) -> int:
+        """Of the names whose events fill half the gap, the one whose events are innermost."""
+        if not len(rows):
+            return -1
+        events = self._events
+        key = events.name[rows].astype(np.int64) << 32 | (events.line[rows] + 1)
+        _, group = np.unique(key, return_inverse=True)
+        filling = np.flatnonzero(2 * np.bincount(group, overlap) >= gap_ns)
+        best, best_ns = -1, 0
+        for members in (rows[group == name] for name in filling):
+            start, duration = events.start_ns[members], events.duration_ns[members]
+            # Events of one name can nest, or run on several threads.
+            covered_ns = Cover(start, start + duration).total
+            if 2 * covered_ns >= gap_ns and (best < 0 or covered_ns < best_ns):
+                best, best_ns = int(members[duration.argmax()]), covered_ns
+        return best

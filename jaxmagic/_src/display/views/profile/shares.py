@@ -1,0 +1,34 @@
+"""Shares of a profile's op time, as its tables show them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from jaxmagic._src.display.view import Column
+from jaxmagic._src.model.profile import Profile
+from jaxmagic._src.model.record import Category
+
+_TIME = "Op time. Ops that run at once on a device split the time, so the rows add up to the whole."
+
+
+def fractions(times: Iterable[int | None], profile: Profile) -> list[float | None]:
+    whole = profile.compute_ns
+    return [ns / whole if whole and ns is not None else None for ns in times]
+
+
+def share_columns(times: Sequence[int | None], profile: Profile) -> list[Column]:
+    tip = "The share of all op time."
+    return [
+        Column(
+            "share", fractions(times, profile), "share", tip, bar=True, summed=True, key="share"
+        ),
+        Column("op time", times, "ns", _TIME, summed=True),
+    ]
+
+
+def line_categories(profile: Profile) -> dict[str, Category]:
+    """The category that takes most of each line's time, by `file:line`."""
+    times: dict[str, Counter[Category]] = defaultdict(Counter)
+    for op in profile.ops:
+        if op.location and op.compute_ns:
+            times[str(op.location)][op.category] += op.compute_ns
+    return {line: by_category.most_common(1)[0][0] for line, by_category in times.items()}

@@ -1,0 +1,71 @@
+"""The time per step of a loop, and the steps that stand out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxmagic._src.display.view import Block, Colour, Column, Curve, Fact, Note, Series, Tab, Table
+from jaxmagic._src.model import units
+from jaxmagic._src.model.profile import Profile, Step
+
+_FEWEST_STEPS = 4
+_FENCE = 1.5
+
+
+def outliers(steps: Sequence[Step]) -> list[bool]:
+    """Steps beyond Tukey's upper fence that also take half again as long as the median."""
+    if len(steps) < _FEWEST_STEPS:
+        return [False] * len(steps)
+    times = [step.duration_ns for step in steps]
+    q1, median, q3 = np.percentile(times, [25, 50, 75]).tolist()
+    limit = max(q3 + _FENCE * (q3 - q1), _FENCE * median)
+    return [ns > limit for ns in times]
+
+
+def step_facts(profile: Profile) -> list[Fact]:
+    count = profile.steps or len(profile.step_times)
+    if count < 2:
+        return []
+    label = units.plural(count, "step")
+    if profile.step_times:
+        median = units.duration(float(np.median([s.duration_ns for s in profile.step_times])))
+        return [Fact(label, f"{median} each", "The median time of a step.")]
+    if total_ns := profile.wall_ns or profile.compute_ns:
+        tip = f"The {'wall' if profile.wall_ns else 'op'} time over the number of steps."
+        return [Fact(label, f"{units.duration(total_ns / count)} each", tip)]
+    return []
+
+
+def steps_tabs(profile: Profile) -> list[Tab]:
+    steps = profile.step_times
+    if len(steps) < 2:
+        return []
+    times, slow = [step.duration_ns for step in steps], outliers(steps)
+    q1, median, q3 = np.percentile(times, [25, 50, 75]).tolist()
+    order = sorted(range(len(steps)), key=lambda index: -times[index])
+    summary = (
+        f"The median step takes {units.duration(median)}, and the middle half from "
+        f"{units.duration(q1)} to {units.duration(q3)}."
+    )
+    if any(slow):
+        extra = units.duration(sum(ns - median for ns, s in zip(times, slow, strict=True) if s))
+        summary += f" {units.plural(sum(slow), 'outlier')} took {extra} more than that."
+    ratios = [times[index] / median if median else None for index in order]
+    marks = ["outlier" if slow[index] else None for index in order]
+    columns = [
+        Column("step", [f"step {index + 1}" for index in order], "text", "Counted from 1."),
+        Column(
+            "time", [times[i] for i in order], "ns", "The step's duration.", bar=True, summed=True
+        ),
+        Column("of median", ratios, "ratio", "The step's time over the median step's."),
+        Column("start", [steps[i].start_ns for i in order], "ns", "On the timeline's clock."),
+        Column("stands out", marks, "text", "Far slower than the middle half of the steps."),
+    ]
+    colours: list[Colour] = ["bad" if slow[index] else "first" for index in order]
+    curve = Curve("step time", range(1, len(steps) + 1), times)
+    blocks: list[Block] = [
+        Note(summary),
+        Series([curve], "count", "ns", level=("median", median)),
+        Table(columns, colours=colours, links=[f"step:{index}" for index in order], brief=3),
+    ]
+    return [Tab("Steps", blocks, badge=len(steps), static=any(slow))]
