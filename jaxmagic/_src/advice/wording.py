@@ -26,7 +26,7 @@ def root(path: str | None) -> str | None:
     return found[0] if found else None
 
 
-def places(*locations: Location | Iterable[Location] | None) -> tuple[Location, ...]:
+def places(*locations: Location | Iterable[Location | None] | None) -> tuple[Location, ...]:
     """The locations that are known, each line once."""
     flat = (
         location
@@ -34,7 +34,7 @@ def places(*locations: Location | Iterable[Location] | None) -> tuple[Location, 
         for location in ([group] if isinstance(group, Location) else group or ())
     )
     first: dict[tuple[str, int], Location] = {}
-    for location in flat:
+    for location in filter(None, flat):
         first.setdefault((location.file, location.line), location)
     return tuple(first.values())
 

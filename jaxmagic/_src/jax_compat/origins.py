@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
@@ -95,15 +95,18 @@ class Surroundings(NamedTuple):
     under_batched_cond: bool
 
 
-def surroundings(frames: list[FrameType]) -> Surroundings:
-    """What the library frames between a program's launch and the user's call of it are doing."""
-    codes = [frame.f_code for frame in frames]
-    own = {code.co_name for code in codes if code.co_filename.startswith(_JAX_FOLDER)}
-    wrappers = (
-        name for c in codes for end, name in _WRAPPERS.items() if c.co_filename.endswith(end)
-    )
+def _in_jax(codes: list[CodeType], names: Collection[str]) -> bool:
+    return any(c.co_name in names and c.co_filename.startswith(_JAX_FOLDER) for c in codes)
+
+
+def surroundings(below: list[CodeType], above: list[CodeType]) -> Surroundings:
+    """What the libraries are doing at a launch, below the user's innermost frame and above it."""
+    files = {code.co_filename for code in below}
+    wrappers = (name for end, name in _WRAPPERS.items() for file in files if file.endswith(end))
     return Surroundings(
-        next(wrappers, None), bool(own & _DIFFERENTIATORS), "_cond_batching_rule" in own
+        wrapper=next(wrappers, None),
+        under_grad=_in_jax(below + above, _DIFFERENTIATORS),
+        under_batched_cond=_in_jax(below, ["_cond_batching_rule"]),
     )
 
 

@@ -54,7 +54,7 @@ def _judge(
     sources = ancestors(graph, [heaviest]) if heaviest is not None else set()
     constants.sort(key=lambda c: (c.node not in sources, -graph.nodes[c.node].type.nbytes))
     shown = [
-        f"{f'`{c.variable}`' if c.variable else 'an array'} ({wording.sized(graph.nodes[c.node].type)})"
+        f"{wording.code(c.variable, 'an array')} ({wording.sized(graph.nodes[c.node].type)})"
         for c in constants
     ]
     several = f", {units.size(nbytes)} in all" if len(constants) > 1 else ""

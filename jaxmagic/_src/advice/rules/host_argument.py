@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from jaxmagic._src.advice import wording
-from jaxmagic._src.advice.evidence import Evidence
+from jaxmagic._src.advice.evidence import Evidence, compute_ns
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import HostArgument, ProgramSummary
 
-_LEAST_SHARE = 0.2
+_LEAST_SHARE, _LEAST_SHARE_IF_ABOVE_COMPUTE = 0.2, 0.05
 _LEAST_NS = 200_000
 # With no time to judge by.
 _LARGE_BYTES = 4 << 20
@@ -39,7 +39,9 @@ def _arrays(
     if run_ns:
         cost_ns = min(calls * sum(argument.transfer_ns or 0 for argument in arrays), run_ns)
         once_only = program.builtin and evidence.profile is not None and calls == 1
-        if once_only or cost_ns < max(_LEAST_NS, _LEAST_SHARE * run_ns):
+        outweighs = evidence.profile is not None and cost_ns >= compute_ns(evidence.ops(program))
+        least_share = _LEAST_SHARE_IF_ABOVE_COMPUTE if outweighs else _LEAST_SHARE
+        if once_only or cost_ns < max(_LEAST_NS, least_share * run_ns):
             return
         price = f" That takes about {wording.share(cost_ns, run_ns)}"
         price += f", over {calls:,} calls." if calls > 1 else "."

@@ -15,7 +15,7 @@ from jaxmagic._src.model.summary import ProgramSummary
 # The host's time must be this many times the device's. A first call does more Python than others.
 _RATIO, _RATIO_IF_COMPILING = 3, 10
 _LEAST_SHARE = 0.4
-_LEAST_WRAPPER_NS, _LEAST_WRAPPER_CALL_NS = 1_000_000, 100_000
+_LEAST_WRAPPER_NS, _LEAST_WRAPPER_CALL_NS = 500_000, 100_000
 _MANY_CALLS, _LEAST_CALLS_NS = 100, 2_000_000
 _MANY_LEAVES = 500
 _MOST_CALL_NS, _MOST_LEAF_NS, _MOST_EAGER_NS, _MOST_WRAPPER_NS = (
@@ -24,7 +24,7 @@ _MOST_CALL_NS, _MOST_LEAF_NS, _MOST_EAGER_NS, _MOST_WRAPPER_NS = (
     1_000_000,
     20_000_000,
 )
-_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE = 20_000_000, 0.25
+_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE = 10_000_000, 0.1
 # Slower than any real device, for a time that a program cannot take.
 _NS_PER_OPERATION, _NS_PER_EQUATION = 1, 2000
 
@@ -72,10 +72,6 @@ class _Host(NamedTuple):
     def phase_ns(self, phase: str) -> int:
         return next((ns for name, ns in (self.profile.phases or {}).items() if name == phase), 0)
 
-    def dominates(self, host_ns: int, device_ns: int) -> bool:
-        ratio = _RATIO_IF_COMPILING if self.phase_ns("compile") else _RATIO
-        return host_ns >= max(_LEAST_SHARE * self.run_ns, ratio * device_ns)
-
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     if evidence.profile is None:
@@ -105,7 +101,9 @@ def _jitted_calls(host: _Host) -> Iterator[Finding]:
         most_ns = calls * (_MOST_CALL_NS + _MOST_LEAF_NS * program.argument_count)
         if program.wrapper:
             most_ns = _MOST_WRAPPER_NS + 10 * most_ns
-        if program.host_arguments or spent_ns > most_ns or not host.dominates(spent_ns, device_ns):
+        ratio = _RATIO_IF_COMPILING if host.phase_ns("compile") else _RATIO
+        least_ns = max(_LEAST_SHARE * host.run_ns, ratio * device_ns)
+        if program.host_arguments or not least_ns <= spent_ns <= most_ns:
             continue
         itself = f"The program itself is fast: {units.duration(device_ns)}."
         python_ns = min(spent_ns, host.phase_ns("python"))
@@ -171,7 +169,7 @@ def _python(host: _Host) -> Iterator[Finding]:
     worst = [line for line in ranked if 4 * spent[line] >= spent[ranked[0]]]
     spent_ns = min(sum(spent[line] for line in worst), python_ns)
     least_ns = max(_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE * (host.profile.wall_ns or 0))
-    if spent_ns >= least_ns and host.dominates(spent_ns, busy_ns):
+    if spent_ns >= least_ns and spent_ns >= max(_LEAST_SHARE * host.run_ns, _RATIO * busy_ns):
         inside = _inside(host.evidence, worst[0])
         lines_named = "these lines" if worst[1:] else "this line"
         message = f"Python on {lines_named} takes {wording.share(spent_ns, host.run_ns)}"

@@ -11,19 +11,24 @@ from contextlib import contextmanager
 from time import perf_counter_ns
 from types import FrameType
 
+from jaxmagic._src.jax_compat.dispatch import is_builtin_source
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.record import Location
 
-_INTERVAL_S = 0.005
+# A short run gets a few samples, and a long one is hardly disturbed.
+_FIRST_INTERVALS_S, _INTERVAL_S = [0.002] * 16, 0.02
 
 _Stack = tuple[tuple[str, int, str], ...]
 
 
 def _user_frames(frame: FrameType | None) -> _Stack:
+    """None of them while JAX is at work, as in a compile."""
     found = []
     while frame is not None:
         if sources.is_user_file(file := frame.f_code.co_filename):
             found.append((file, frame.f_lineno or 0, frame.f_code.co_qualname))
+        elif is_builtin_source(file):
+            return ()
         frame = frame.f_back
     return tuple(reversed(found))
 
@@ -34,7 +39,8 @@ class Sampler:
 
     def _watch(self, thread: int, done: threading.Event) -> None:
         before = perf_counter_ns()
-        while not done.wait(_INTERVAL_S):
+        intervals = iter(_FIRST_INTERVALS_S)
+        while not done.wait(next(intervals, _INTERVAL_S)):
             # A busy thread keeps us waiting for the interpreter, so samples differ in weight.
             now = perf_counter_ns()
             self._ns[_user_frames(sys._current_frames().get(thread))] += now - before

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import jax
@@ -67,7 +67,7 @@ def captured(value: Any) -> Any:
 def sight(call: ProgramCall) -> Sighting:
     body = Body.of(call.jaxpr)
     consts = [weakref.ref(c) if isinstance(c, jax.Array) else c for c in body.consts]
-    library, user = _frames()
+    user, below, above = _frames()
     large = tuple(_large(call, body))
     return Sighting(
         name=call.name,
@@ -82,7 +82,7 @@ def sight(call: ProgramCall) -> Sighting:
         callers=sources.user_stack(user[0]) if user else (),
         files=tuple(frame.f_code.co_filename for frame in user),
         namespaces=tuple({id(frame.f_globals): frame.f_globals for frame in user}.values()),
-        surroundings=origins.surroundings(library),
+        surroundings=origins.surroundings(below, above),
     )
 
 
@@ -94,18 +94,19 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.number)
 
 
-def _frames() -> tuple[list[FrameType], list[FrameType]]:
-    """The library frames below the user's innermost one, and the user's, both innermost first."""
-    library: list[FrameType] = []
+def _frames() -> tuple[list[FrameType], list[CodeType], list[CodeType]]:
+    """The user's frames, innermost first, and the other code below and above the first of them."""
     user: list[FrameType] = []
+    below: list[CodeType] = []
+    above: list[CodeType] = []
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         if sources.is_user_file(frame.f_code.co_filename):
             user.append(frame)
-        elif not user:
-            library.append(frame)
+        else:
+            (above if user else below).append(frame.f_code)
         frame = frame.f_back
-    return library, user
+    return user, below, above
 
 
 def _large(call: ProgramCall, body: Body) -> list[Argument]:
