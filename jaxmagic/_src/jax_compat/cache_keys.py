@@ -28,7 +28,12 @@ _SETTINGS = (
     "jax_softmax_custom_jvp",
     "jax_xla_profile_version",
 )
-_ROLES = {"BatchTracer": "vmap", "LinearizeTracer": "grad", "JVPTracer": "jvp"}
+_ROLES = {
+    "BatchTracer": "vmap",
+    "VmapTracer": "vmap",
+    "LinearizeTracer": "grad",
+    "JVPTracer": "jvp",
+}
 
 
 def settings() -> dict[str, str]:

@@ -63,6 +63,8 @@ class JitCall:
     options: str = ""
     # The object that JAX keys its cache on, if that is not the function.
     cache_key: Any = None
+    # The call that a wrapper made of `jax.jit`, with the arguments repacked.
+    inner: "JitCall | None" = None
 
     def arguments(self) -> Iterator[tuple[str, Any, bool]]:
         """Each argument's name and value, and whether it is declared static."""
@@ -138,7 +140,7 @@ def find_call(frames: Sequence[FrameType], read: ReadVariables) -> JitCall | Non
             code = frame.f_code
             if code.co_name.startswith("backward_pass"):
                 return None
-            if code.co_name in ("cache_miss", "jit_trace") and is_jax_file(code.co_filename):
+            if is_jit_entry(frame):
                 call = _jit_call(read(frame))
                 if any(
                     is_jax_primitive(f) and f.__name__ in LOOP_PRIMITIVES for f in call.functions
@@ -174,27 +176,98 @@ def _outer_call(call: JitCall, frames: Sequence[FrameType], read: ReadVariables)
     if frame is None:
         return call
     file, name = frame.f_code.co_filename, frame.f_code.co_name
-    if file.endswith(_EQUINOX) and name == "_call":
-        given = read(frame)
-        wrapper = given["jit_wrapper"]
-        options = repr((wrapper.donate_first, wrapper.donate_rest))
-        return JitCall(
-            "equinox", (wrapper.__wrapped__,), given["args"], given["kwargs"], options=options
-        )
-    if file.endswith(_NNX) and name == "__call__":
-        given = read(frame)
-        call.style, call.cache_key = "nnx", call.functions[0]
-        call.functions, call.args, call.kwargs = (
-            (given["self"].fun,),
-            given["args"],
-            given["kwargs"],
-        )
-    elif is_jax_file(file) and file.endswith("pmap.py") and name == "wrapped":
+    if wrapped := wrapper_call(frame, read):
+        wrapped.inner = call
+        if wrapped.style == "nnx":
+            wrapped.cache_key, wrapped.options = call.functions[0], call.options
+            wrapped.static_numbers, wrapped.static_names = call.static_numbers, call.static_names
+        return wrapped
+    if is_jax_file(file) and file.endswith("pmap.py") and name == "wrapped":
         given = read(frame)
         infer = inspect.getclosurevars(given["infer_params"]).nonlocals
         static = infer["static_broadcasted_tuple"]
         return JitCall("pmap", (infer["fun"],), given["args"], given["kwargs"], static)
     return call
+
+
+def wrapper_call(frame: FrameType, read: ReadVariables) -> JitCall | None:
+    """The call that this frame of `eqx.filter_jit` or `nnx.jit` was given."""
+    file, name = frame.f_code.co_filename, frame.f_code.co_name
+    if file.endswith(_EQUINOX) and name == "_call":
+        given = read(frame)
+        wrapper = given["jit_wrapper"]
+        options = repr((wrapper.donate_first, wrapper.donate_rest))
+        function = wrapper.__wrapped__
+        return JitCall("equinox", (function,), given["args"], given["kwargs"], options=options)
+    if file.endswith(_NNX) and name == "__call__":
+        given = read(frame)
+        if function := getattr(given["self"], "fun", None):
+            return JitCall("nnx", (function,), given["args"], given["kwargs"])
+    return None
+
+
+def call_of(jitted: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> JitCall | None:
+    """The call that `jitted(*args, **kwargs)` would be, or None if it is no jit."""
+    if inspect.ismethod(jitted):
+        jitted, args = jitted.__func__, (jitted.__self__, *args)
+    module = type(jitted).__module__
+    if module == "equinox._jit":
+        return JitCall("equinox", (jitted.__wrapped__,), args, kwargs)
+    style: Style = "nnx" if module.startswith("flax.nnx") else "jit"
+    core = getattr(jitted, "jitted_fn", None) if style == "nnx" else jitted
+    if type(core).__name__ != "PjitFunction" or not hasattr(core, "_jit_info"):
+        return None
+    info = core._jit_info  # type: ignore[union-attr]
+    function = jitted.fun if style == "nnx" else jitted._fun
+    return JitCall(style, (function,), args, kwargs, info.static_argnums, info.static_argnames)
+
+
+def donated_parameters(jitted: Any, count: int) -> list[int | str]:
+    """The positions, of `count`, and the keywords whose arguments a jit deletes."""
+    bound = int(inspect.ismethod(jitted))
+    jitted = jitted.__func__ if bound else jitted
+    if type(jitted).__module__ == "equinox._jit":
+        first, rest = (getattr(jitted, name, False) for name in ("donate_first", "donate_rest"))
+        return [n for n in range(count) if (rest if n else first)]
+    if type(jitted).__module__.startswith("flax.nnx"):
+        jitted = getattr(jitted, "jitted_fn", None)
+    info = getattr(jitted, "_jit_info", None) if type(jitted).__name__ == "PjitFunction" else None
+    numbers = [n - bound for n in getattr(info, "donate_argnums", ())]
+    return [*numbers, *getattr(info, "donate_argnames", ())]
+
+
+def is_jit_entry(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_name in ("cache_miss", "jit_trace") and is_jax_file(code.co_filename)
+
+
+def stage_of(frames: Sequence[FrameType]) -> Literal["trace", "compile", "run"] | None:
+    """How far a jitted call had come, by the frames inside it, from the outside in."""
+    names = [f.f_code.co_name for f in frames if is_jax_file(f.f_code.co_filename)]
+    for index, name in enumerate(names):
+        if name in ("_infer_params", "jit_trace"):
+            return "trace"
+        if name == "_pjit_call_impl_python":
+            return "compile" if {"_resolve_and_lower", "compile"} & {*names[index:]} else "run"
+    return None
+
+
+def runs_python(frames: Sequence[FrameType], read: ReadVariables) -> JitCall | None:
+    """The call whose Python a new trace is about to run. None if it only transforms a jaxpr."""
+    if not frames or not frames[0].f_code.co_name.startswith("trace_to_jaxpr"):
+        return None
+    for index, frame in enumerate(frames):
+        code = frame.f_code
+        nested = index > 2 and code.co_name.startswith("trace_to_jaxpr")
+        if nested or code.co_name.startswith(("bind", "backward_pass")):
+            break
+        if not is_jax_file(code.co_filename):
+            break
+        if is_jit_entry(frame):
+            return find_call(frames[index:], read)
+        if code.co_name in _LOOPS and code.co_filename.startswith(_CONTROL_FLOW):
+            return find_loop(frames[index:], read)
+    return None
 
 
 def _is_boundary(frame: FrameType) -> bool:

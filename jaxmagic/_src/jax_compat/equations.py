@@ -1,0 +1,77 @@
+"""Running a jaxpr's equations one at a time, and finding the instruction that each came from."""
+
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+import jax
+from jax.extend import source_info_util
+
+from jaxmagic._src.jax_compat.graphs import Body
+from jaxmagic._src.jax_compat.jit_frames import is_jax_file
+from jaxmagic._src.jax_compat.private import Private
+
+_RAW_FRAMES = Private(
+    "jax._src.lib:_jax.Traceback.raw_frames", lost="the line on which a NaN was born is unknown"
+)
+
+Instruction = tuple[CodeType, int]
+
+
+def run(equation: Any, values: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    bound = primitive.get_bind_params(equation.params)
+    functions, params = bound if isinstance(bound, tuple) else ((), bound)
+    with equation.ctx.manager:
+        result = primitive.bind(*functions, *values, **params)
+    return list(result) if primitive.multiple_results else [result]
+
+
+def compiled(body: Body) -> Callable[[Sequence[Any]], list[Any]]:
+    """The whole of a body as one program."""
+
+    def jaxmagic_replay(consts: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+        known = dict(zip([*body.constvars, *body.invars], [*consts, *values], strict=True))
+
+        def read(variable: Any) -> Any:
+            return variable.val if is_literal(variable) else known[variable]
+
+        for equation in body.eqns:
+            outputs = run(equation, [read(variable) for variable in equation.invars])
+            known.update(zip(equation.outvars, outputs, strict=True))
+        return [read(variable) for variable in body.outvars]
+
+    program = jax.jit(jaxmagic_replay)
+    return lambda values: program(list(body.consts), list(values))
+
+
+def is_literal(variable: Any) -> bool:
+    return hasattr(variable, "val")
+
+
+def instruction_of(equation: Any, is_user_file: Callable[[str], bool]) -> Instruction | None:
+    """The innermost user instruction inside the traced function, or None in a library's jit."""
+    return _innermost(equation.source_info.traceback, is_user_file, within_trace=True)
+
+
+def current_instruction(is_user_file: Callable[[str], bool]) -> Instruction | None:
+    """For an op outside jit. In a backward pass, this is the instruction of the forward op."""
+    return _innermost(source_info_util.current().traceback, is_user_file, within_trace=False)
+
+
+def _innermost(
+    traceback: Any, is_user_file: Callable[[str], bool], *, within_trace: bool
+) -> Instruction | None:
+    raw_frames = _RAW_FRAMES.get()
+    if raw_frames is None or traceback is None:
+        return None
+    for code, offset in zip(*raw_frames(traceback), strict=True):
+        if is_user_file(code.co_filename):
+            return code, offset
+        if (
+            within_trace
+            and code.co_name.startswith("trace_to_jaxpr")
+            and is_jax_file(code.co_filename)
+        ):
+            break
+    return None

@@ -1,0 +1,114 @@
+"""The callbacks that `%jaxwatch on` puts around each cell. This module imports no JAX."""
+
+import html
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from IPython.display import display
+
+from jaxmagic._src.api import runs
+from jaxmagic._src.measure import recorder
+from jaxmagic._src.measure.compiles.log import Log
+from jaxmagic._src.model import units
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.model.record import Finding
+from jaxmagic._src.report import Report
+
+_QUIET = "color:var(--jp-content-font-color2,gray);font-size:var(--jp-ui-font-size1,13px)"
+
+
+class _Watch:
+    def __init__(self, *, text: bool) -> None:
+        self.text = text
+        self._recording = ExitStack()
+        self._log: Log | None = None
+        self._report_before = 0
+        # Magics such as `%%capture` run a cell inside the cell.
+        self._depth = 0
+
+    def before(self, info: object = None) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._report_before = id(_latest_report())
+            self._log = self._recording.enter_context(recorder.recording())
+
+    def after(self, result: Any) -> None:
+        self._depth = max(0, self._depth - 1)
+        log = self._log
+        if self._depth or log is None:
+            return
+        self.close()
+        report = _latest_report()
+        fresh = report is not None and id(report) != self._report_before
+        said = {finding.code for finding in report.findings} if report and fresh else set()
+        repeats = [f for f in log.findings() if f.code == "recompile" and f.code not in said]
+        if repeats:
+            self._say(repeats)
+        error = result and result.error_in_exec
+        if error and (found := [f for f in runs.explain(error) if f.code not in said]):
+            self._explain(error, found)
+
+    def close(self) -> None:
+        self._log = None
+        self._recording.close()
+
+    def _say(self, repeats: Sequence[Finding]) -> None:
+        first = min(repeats, key=lambda f: (f.severity != "warning", -(f.cost_ns or 0)))
+        words = [f"jaxwatch: {first.message}", *(f"({at})" for at in first.locations[:1])]
+        if others := len(repeats) - 1:
+            words.append(f"Also {units.plural(others, 'other recompile')}: see %%jaxprof.")
+        line = " ".join(" ".join(words).split())
+        if self.text:
+            print(line)
+            return
+        marked = re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(line))
+        page = f'<div style="{_QUIET}" title="{html.escape(first.fix or "")}">{marked}</div>'
+        display({"text/plain": line, "text/html": page}, raw=True)
+
+    def _explain(self, error: BaseException, findings: Sequence[Finding]) -> None:
+        from jaxmagic._src.display import notebook
+        from jaxmagic._src.measure import environment
+        from jaxmagic._src.model.diagnosis import Diagnosis
+
+        record = Diagnosis(
+            error_type=type(error).__name__,
+            findings=tuple(findings),
+            environment=environment.current(),
+        )
+        notebook.show(record, text=self.text)
+
+
+def _latest_report() -> Report | None:
+    with suppress(Error):
+        return runs.last()
+    return None
+
+
+def _find(shell: Any) -> _Watch | None:
+    owners = (getattr(call, "__self__", None) for call in shell.events.callbacks["post_run_cell"])
+    return next((owner for owner in owners if isinstance(owner, _Watch)), None)
+
+
+def is_on(shell: Any) -> bool:
+    return _find(shell) is not None
+
+
+def start(shell: Any, *, text: bool) -> None:
+    if watch := _find(shell):
+        watch.text = text
+        return
+    watch = _Watch(text=text)
+    shell.events.register("pre_run_cell", watch.before)
+    shell.events.register("post_run_cell", watch.after)
+    if shell.displayhook.exec_result is not None:
+        # The rest of the cell that holds the magic is watched too.
+        watch.before()
+
+
+def stop(shell: Any) -> None:
+    if watch := _find(shell):
+        shell.events.unregister("pre_run_cell", watch.before)
+        shell.events.unregister("post_run_cell", watch.after)
+        watch.close()

@@ -1,0 +1,242 @@
+"""Errors from code that needs a value where there is only a tracer."""
+
+import ast
+
+import jax
+import jax.numpy as jnp
+
+from jaxmagic._src.jax_compat import tracers
+from jaxmagic._src.measure.diagnosis import rewrites
+from jaxmagic._src.measure.diagnosis.dependence import Dependence, dependence
+from jaxmagic._src.measure.diagnosis.failure import Failure, Step
+from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, package_of, quote, reads
+from jaxmagic._src.model.record import Finding
+
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.TracerArrayConversionError,
+)
+_SHAPE_MESSAGES = (
+    "Shapes must be 1D sequences of concrete values",
+    "Array slice indices must have static",
+    "Slice entries must be static",
+    "As of JAX v0.7, parameters to jaxpr equations",
+)
+_CONVERSION_MESSAGES = ("unsupported format string passed to ", "unhashable type: ", "cannot use '")
+_ON_ARRAYS = {"max": "maximum", "min": "minimum", "any": "any", "all": "all", "sorted": "sort"}
+_SIZED = ("nonzero", "flatnonzero", "argwhere", "where", "unique", "setdiff1d", "union1d")
+_SIZE_OPTIONS = dict.fromkeys(_SIZED, "size") | {
+    "bincount": "length",
+    "repeat": "total_repeat_length",
+}
+_EACH_VALUE = " Each new value then compiles again."
+_FROM_CONSTANTS = "Compute it with `np` or `math`, not `jnp`: those give plain numbers in a trace."
+
+
+def explain(failure: Failure) -> Finding | None:
+    error, message = failure.error, failure.message
+    if isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+        return _boolean_mask(failure)
+    if isinstance(error, TypeError | IndexError) and "Tracer" in failure.summary:
+        if message.startswith(_SHAPE_MESSAGES):
+            return _shape(failure)
+        if message.startswith(_CONVERSION_MESSAGES):
+            return _conversion(failure)
+    if not isinstance(error, _NEEDS_A_VALUE):
+        return None
+    step = failure.step
+    if counted := _range_around(step):
+        return _counted_loop(failure, counted)
+    if _calls_jax(step):
+        return _shape(failure)
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        return _truth(failure)
+    return _conversion(failure)
+
+
+def _called_name(step: Step) -> str:
+    function = step.call and step.call.func
+    return str(getattr(function, "attr", None) or getattr(function, "id", ""))
+
+
+def _calls_jax(step: Step) -> bool:
+    if step.call is None or _called_name(step) in ("item", "tolist", "tobytes", "device_get"):
+        return False
+    if step.callee is not UNKNOWN and package_of(step.callee) in ("jax", "jaxlib"):
+        return True
+    return step.callee is UNKNOWN and hasattr(jax.Array, _called_name(step))
+
+
+def _with_code(advice: str, code: str | None) -> str:
+    return f"{advice}:\n{code}" if code else f"{advice}."
+
+
+def _or_static(found: Dependence, advice: str, *kinds: type) -> str:
+    """A static argument is offered only for single numbers, never for data."""
+    if found.constant:
+        return _FROM_CONSTANTS
+    if not found.scalars(*kinds):
+        return advice
+    return f"{found.make_static()}.{_EACH_VALUE} Or {advice[0].lower()}{advice[1:]}"
+
+
+def _truth(failure: Failure) -> Finding:
+    step, found = failure.step, dependence(failure)
+    nodes = list(step.nodes)
+    if step.call and step.callee is not bool:
+        return _truth_in_call(failure, found)
+    while len(nodes) > 2 and _is_test(nodes[-2], nodes[-1]):
+        nodes.pop()
+    node = nodes[-1]
+    test = getattr(node, "test", node)
+    subject = quote(test) if isinstance(test, ast.expr) else "the condition"
+    if isinstance(node, ast.While):
+        advice = _with_code("Use `jax.lax.while_loop`", rewrites.loop(node, nodes))
+        message = f"Python cannot tell when this loop ends: {subject} {found.clause()}."
+        return failure.finding("tracer-loop", message, _or_static(found, advice, bool, int))
+    message = f"Python cannot choose a branch: {subject} {found.clause()}."
+    fix = _or_static(found, _branchless(nodes), bool, int)
+    if found.scalars(float):
+        fix = fix.replace("Use ", f"{found.make_static()}, if it never changes. Otherwise use ", 1)
+    return failure.finding("tracer-branch", message, fix)
+
+
+def _is_test(parent: ast.AST, child: ast.AST) -> bool:
+    joins = isinstance(parent, ast.BoolOp | ast.UnaryOp) and isinstance(child, ast.expr)
+    return joins or getattr(parent, "test", None) is child
+
+
+def _branchless(nodes: list[ast.AST]) -> str:
+    node = nodes[-1]
+    ending = node.body[-1] if isinstance(node, ast.If) else None
+    if isinstance(node, ast.Assert) or isinstance(ending, ast.Raise):
+        return "Return the value and check it outside the jit, or use `checkify.check`."
+    if isinstance(ending, ast.Break):
+        return "Make this test the condition of a `jax.lax.while_loop`, in place of the loop."
+    if isinstance(node, ast.BoolOp | ast.UnaryOp | ast.Compare) and (
+        (joined := rewrites.condition(node)) != ast.unparse(node)
+    ):
+        return _with_code("Use `&`, `|` and `jnp.logical_not`, which work on arrays", joined)
+    code = rewrites.branch(node, nodes[-2]) if isinstance(node, ast.If | ast.IfExp) else None
+    advice = "Use `jnp.where`, which computes both sides, or `jax.lax.cond`, which runs one"
+    return _with_code(advice, code)
+
+
+def _truth_in_call(failure: Failure, found: Dependence) -> Finding:
+    step = failure.step
+    assert step.call
+    name, args = _called_name(step), step.call.args
+    advice = "Give it a Python value there, or choose between two calls with `jax.lax.cond`."
+    if package_of(step.callee) == "builtins" and name in _ON_ARRAYS:
+        pair = name in ("max", "min") and len(args) == 2
+        function = f"jnp.{_ON_ARRAYS[name] if pair or name not in ('max', 'min') else name}"
+        simple = pair or (len(args) == 1 and tracers.is_tracer(step.evaluate(args[0])))
+        code = f"{function}({', '.join(map(ast.unparse, args))})"
+        plain = simple and not step.call.keywords
+        advice = _with_code(f"Use `{function}`, which works on arrays", code if plain else None)
+    message = f"{quote(step.call.func)} has to branch on a value that {found.clause()}."
+    return failure.finding("tracer-branch", message, _or_static(found, advice, bool, int))
+
+
+def _range_around(step: Step) -> ast.Call | None:
+    if step.call is None:
+        return None
+    outer = step.nodes[-2] if step.callee is int else step.call
+    return outer if isinstance(outer, ast.Call) and step.evaluate(outer.func) is range else None
+
+
+def _counted_loop(failure: Failure, counted: ast.Call) -> Finding:
+    nodes, found = failure.step.nodes, dependence(failure)
+    code = rewrites.loop(nodes[nodes.index(counted) - 1], nodes)
+    advice = "Use `jax.lax.fori_loop`, whose bounds may be traced (though not under `grad`)"
+    message = f"Python cannot tell how often to loop: {quote(counted)} {found.clause()}."
+    return failure.finding("tracer-loop", message, _or_static(found, _with_code(advice, code), int))
+
+
+def _boolean_mask(failure: Failure) -> Finding:
+    step = failure.step
+    node = step.node
+    found = dependence(failure, node.slice if isinstance(node, ast.Subscript) else None)
+    subject = quote(node) if isinstance(node, ast.expr) else "the result"
+    message = f"The size of {subject} is not known while tracing: the mask {found.clause()}."
+    operands = [value for value in step.operands().values() if isinstance(value, jax.Array)]
+    alike = len({value.shape for value in operands if value.shape}) == 1
+    advice = "Keep the shape, and blank out what the mask rejects, with `jnp.where` or `where=`"
+    fix = _with_code(advice, rewrites.masked(step.nodes) if alike else None)
+    return failure.finding("dynamic-shape", message, fix)
+
+
+def _shape(failure: Failure) -> Finding:
+    step = failure.step
+    node, name = step.node, _called_name(step)
+    found = dependence(failure, node.slice if isinstance(node, ast.Subscript) else None)
+    subject = quote(node) if isinstance(node, ast.expr) else "this line"
+    message = f"{subject} needs a size or an axis while tracing, and that {found.clause()}."
+    fix = "Use a fixed size, the largest that you need, and mask the entries beyond the real one."
+    if found.constant:
+        fix = _FROM_CONSTANTS
+    elif (window := rewrites.window(node)) and not _has_traced_size(step):
+        fix = _with_code("Take a window of fixed size, which may start anywhere", window)
+    elif found.scalars(int, bool, float):
+        fix = f"{found.make_static()}.{_EACH_VALUE}"
+    elif mask := rewrites.prefix_mask(node):
+        fix = _with_code("Keep the whole array, and use this mask with `jnp.where`", mask)
+    elif name in _SIZE_OPTIONS and step.call:
+        option = _SIZE_OPTIONS[name]
+        if all(word.arg != option for word in step.call.keywords):
+            message = f"The size of {subject} is not known while tracing: it {found.clause()}."
+            fix = f"Give `{name}` a fixed `{option}=`, the largest that you need: it pads the rest."
+    return failure.finding("dynamic-shape", message, fix)
+
+
+def _has_traced_size(step: Step) -> bool:
+    match step.node:
+        case ast.Subscript(_, ast.Slice(ast.expr() as start, ast.BinOp(a, _, b))):
+            size = b if ast.unparse(a) == ast.unparse(start) else a
+            return any(tracers.is_tracer(value) for _, value in reads(size, step.variables))
+    return False
+
+
+def _conversion(failure: Failure) -> Finding:
+    step, found = failure.step, dependence(failure)
+    node = step.node
+    subject = quote(node) if isinstance(node, ast.expr) else "This line"
+    message = f"{subject} needs a concrete value, but gets one that {found.clause()}."
+    counts = isinstance(failure.error, jax.errors.TracerIntegerConversionError)
+    kinds = (int,) if counts or isinstance(node, ast.Subscript) else ()
+    return failure.finding(
+        "tracer-conversion", message, _or_static(found, _unconverted(step), *kinds)
+    )
+
+
+def _unconverted(step: Step) -> str:
+    node, name, call = step.node, _called_name(step), step.call
+    shown = any(
+        isinstance(n, ast.JoinedStr) or (isinstance(n, ast.Call) and step.evaluate(n.func) is print)
+        for n in step.nodes
+    )
+    if shown:
+        return (
+            'To see the value, use `jax.debug.print("{}", value)`, which prints as the code runs.'
+        )
+    if isinstance(node, ast.Subscript):
+        table = step.evaluate(node.value)
+        entries = (
+            list(table.values() if isinstance(table, dict) else table)
+            if type(table) in (dict, list, tuple)
+            else []
+        )
+        if entries and all(map(callable, entries)):
+            return "Choose the function with `jax.lax.switch(index, functions, *operands)`."
+        code = ast.unparse(
+            ast.Subscript(ast.Name(f"jnp.asarray({ast.unparse(node.value)})"), node.slice)
+        )
+        return _with_code("Index a JAX array", None if isinstance(table, dict) else code)
+    if call and package_of(step.callee) in ("numpy", "math") and hasattr(jnp, name):
+        code = ast.unparse(ast.Call(ast.Name(f"jnp.{name}"), call.args, call.keywords))
+        return _with_code(f"Use `jnp.{name}`", code)
+    if name in ("float", "int", "complex", "round", "item", "tolist", "device_get"):
+        cast = ", with `.astype(int)` for a whole number," if name == "int" else ""
+        return f"Drop `{name}` here: keep the array{cast} and convert it after the jit returns."
+    return "Use a JAX function in its place, or call it through `jax.pure_callback`."

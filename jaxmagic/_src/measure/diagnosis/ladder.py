@@ -1,0 +1,130 @@
+"""Finds the first way of running a failing call that fails: eager, unjitted, traced, compiled, run.
+
+The last three are read from the failure itself. For the first two, the call runs again.
+"""
+
+import io
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, get_args
+
+import jax
+
+from jaxmagic._src.jax_compat import fence, jit_frames, tracers
+from jaxmagic._src.jax_compat.cache_keys import beneath_transformations
+from jaxmagic._src.jax_compat.jit_frames import JitCall
+from jaxmagic._src.measure import recorder, sources
+from jaxmagic._src.measure.compiles.history import definition
+from jaxmagic._src.measure.diagnosis.failure import Failure, name_of
+from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.model.diagnosis import Rung, RungName
+
+SECONDS_PER_RUNG = 10.0
+_RUNGS: tuple[RungName, ...] = get_args(RungName)
+_STAGES = _RUNGS[2:]
+
+
+@dataclass(frozen=True)
+class Ladder:
+    call: str | None
+    rungs: tuple[Rung, ...]
+
+
+class _OutOfTime(BaseException):
+    """No `Exception`, which the user's code might catch."""
+
+
+def climb(failure: Failure, *, explained: bool) -> Ladder | None:
+    """None if the error has nothing to do with a jitted call, as far as we can tell."""
+    index, call = next(failure.calls(), (len(failure.frames), None))
+    call = call or _written_call(failure)
+    error = type(failure.error).__name__
+    if call is None:
+        rest = (Rung(name, "not tried", "no jit was under way") for name in _RUNGS[1:])
+        return Ladder(None, (Rung("eager", "fails", error), *rest)) if explained else None
+    at_run_time = any(isinstance(e, jax.errors.JaxRuntimeError) for e in failure.causes())
+    stage = jit_frames.stage_of(failure.frames[index:]) or ("run" if at_run_time else "trace")
+    reached = _STAGES.index(stage)
+    observed = [
+        *(Rung(name, "passes") for name in _STAGES[:reached]),
+        Rung(stage, "fails", error),
+        *(Rung(name, "not tried") for name in _STAGES[reached + 1 :]),
+    ]
+    return Ladder(name_of(call), (*_without_jit(call), *observed))
+
+
+def _written_call(failure: Failure) -> JitCall | None:
+    call = failure.step.written_call() if failure.steps else None
+    return failure.step.written_call(calls=True) if call and definition(call) else None
+
+
+def _without_jit(call: JitCall) -> list[Rung]:
+    leaves = jax.tree.leaves((tuple(call.args), list(call.kwargs.values())))
+    plain = [beneath_transformations(leaf) for leaf in leaves]
+    reason = None
+    if call.style == "pmap" or any("vmap" in roles for _, roles in plain):
+        reason = "the call is mapped over a batch"
+    elif any(value is UNKNOWN or tracers.is_tracer(value) for value, _ in plain):
+        reason = "the values of the arguments are no longer at hand"
+    elif any(isinstance(value, jax.Array) and value.is_deleted() for value, _ in plain):
+        reason = "the call has deleted its donated arguments"
+    if reason:
+        return [Rung(name, "not tried", reason) for name in _RUNGS[:2]]
+    args, kwargs = call.args, call.kwargs
+    differentiated = any(roles for _, roles in plain)
+    if differentiated:
+        args, kwargs = jax.tree.map(lambda v: beneath_transformations(v)[0], (args, kwargs))
+    function = call.functions[0]
+    values = {"function": function, "args": args, "kwargs": kwargs}
+
+    def attempt(name: RungName) -> Rung:
+        with Snapshot.of_values(values), jax.disable_jit(name == "jit disabled"):
+            rung = _attempt(name, lambda: function(*args, **kwargs))
+        if differentiated and rung.outcome == "passes":
+            return Rung(name, "passes", "without the `grad` around it")
+        return rung
+
+    with recorder.recording(remember=False):
+        return [attempt(name) for name in _RUNGS[:2]]
+
+
+def _attempt(name: RungName, run: Callable[[], object]) -> Rung:
+    sink = io.StringIO()
+    with redirect_stdout(sink), redirect_stderr(sink), warnings.catch_warnings(action="ignore"):
+        try:
+            with _deadline(SECONDS_PER_RUNG):
+                result = run()
+            jax.block_until_ready([x for x in jax.tree.leaves(result) if isinstance(x, jax.Array)])
+            fence.wait()
+        except _OutOfTime:
+            return Rung(name, "stopped", f"still running after {SECONDS_PER_RUNG:g} s")
+        except Exception as error:  # noqa: BLE001  (whether the user's code raises is the question)
+            return Rung(name, "fails", f"{type(error).__name__}: {Failure(error).summary}")
+    return Rung(name, "passes")
+
+
+@contextmanager
+def _deadline(seconds: float) -> Iterator[None]:
+    """Stop at a call that the user's code makes, so that no library is left half way."""
+    end, before = time.monotonic() + seconds, sys.getprofile()
+
+    def check(frame: FrameType, event: str, arg: Any) -> None:
+        if event == "call" and time.monotonic() > end:
+            frames = (frame, frame.f_back or frame)
+            if any(sources.is_user_file(each.f_code.co_filename) for each in frames):
+                raise _OutOfTime
+
+    if before is not None:  # Another profiler has the hook.
+        yield
+        return
+    sys.setprofile(check)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)

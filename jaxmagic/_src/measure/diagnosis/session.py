@@ -1,0 +1,167 @@
+"""Runs a block under the debugger's watch, and builds its diagnosis. JAX may be imported in it."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from types import FrameType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+from jaxmagic._src.measure import environment, recorder, sources
+from jaxmagic._src.measure.capture import Capture
+from jaxmagic._src.measure.compiles.log import Log
+from jaxmagic._src.measure.names import user_variables
+from jaxmagic._src.measure.references import frame_variables
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.diagnosis import Diagnosis, Traced
+from jaxmagic._src.model.guard import optional
+from jaxmagic._src.model.record import Finding
+
+if TYPE_CHECKING:
+    from jaxmagic._src.measure.diagnosis.nan_watch import NanWatch
+    from jaxmagic._src.measure.diagnosis.trace_counts import TraceCounts
+
+_EARLIER = "an earlier call is at fault, and the one that failed would fail on every rung"
+
+
+@dataclass
+class Results:
+    """What the code leaves: its variables, by default those around the `with`, and its value."""
+
+    namespace: Mapping[str, Any] | None = None
+    value: object = None
+
+    def variables(self) -> dict[str, object]:
+        if self.namespace is not None:
+            return user_variables(self.namespace)
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and not sources.is_user_file(frame.f_code.co_filename):
+            frame = frame.f_back
+        return user_variables({**frame.f_globals, **frame_variables(frame)}) if frame else {}
+
+
+@contextmanager
+def diagnosing(results: Results, *, disable_jit: bool, nan: bool) -> Iterator[Capture]:
+    capture, session = Capture(), _Session(results, disable_jit=disable_jit, nan=nan)
+    try:
+        with session.watching():
+            yield capture
+    except BaseException as error:
+        session.finish(capture, error)
+        raise
+    session.finish(capture, None)
+
+
+class _Session:
+    def __init__(self, results: Results, *, disable_jit: bool, nan: bool) -> None:
+        self._results = results
+        self._disable_jit = disable_jit
+        self._nan = nan
+        self._notes: list[Finding] = []
+        self._log: Log | None = None
+        self._counts: TraceCounts | None = None
+        self._watch: NanWatch | None = None
+        self._kept_frames = False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            log = stack.enter_context(recorder.recording())
+            if self._disable_jit or self._nan or "jax" in sys.modules:
+                self._watch_jax(stack)
+            self._log = log
+            yield
+
+    def _watch_jax(self, stack: ExitStack) -> None:
+        import jax
+
+        from jaxmagic._src.measure.diagnosis.nan_watch import NanWatch
+        from jaxmagic._src.measure.diagnosis.trace_counts import TraceCounts
+
+        self._counts = TraceCounts(self._notes)
+        stack.enter_context(self._counts.counting())
+        # JAX's frames tell how far a call came. In IPython, JAX only marks them as hidden.
+        mode = jax.config.values["jax_traceback_filtering"]
+        if "remove" in mode or (mode == "auto" and sources.current_shell() is None):
+            stack.callback(jax.config.update, "jax_traceback_filtering", mode)
+            jax.config.update("jax_traceback_filtering", "off")
+            self._kept_frames = True
+        if self._nan:
+            self._watch = NanWatch(self._notes)
+            stack.enter_context(self._watch.watching())
+        if self._disable_jit:
+            stack.enter_context(jax.disable_jit())
+
+    def finish(self, capture: Capture, error: BaseException | None) -> None:
+        """Each part is handed over as it is ready, since the ladder may be interrupted."""
+        if self._log is None:
+            return
+        compiles = self._log.compiles()
+        record = Diagnosis(
+            environment=environment.current(),
+            error_type=None if error is None else type(error).__name__,
+            functions=(self._counts and self._counts.functions()) or _announced(compiles),
+            compiles=compiles,
+            jit_disabled=self._disable_jit,
+            unknown=self._log.unknown(),
+        ).with_findings(self._log.findings())
+        capture.record = record
+        if self._watch:
+            with optional("where the NaN was born", self._notes):
+                found = self._watch.findings(self._results.value, self._results.variables())
+                has_nan = any(finding.severity == "warning" for finding in found)
+                capture.record = record = replace(record, has_nan=has_nan).with_findings(found)
+        if isinstance(error, Exception) and "jax" in sys.modules:
+            with optional("the cause of this error", self._notes):
+                capture.record = record = _explained(record, error)
+                record = _climbed(record, error)
+        elif error is not None:
+            record = replace(record, error_message=str(error) or None)
+        if error is not None and self._kept_frames:
+            error.__traceback__ = _without_jax(error.__traceback__)
+        capture.record = record.with_findings(self._notes)
+        self._results.value = self._watch = None
+
+
+def _announced(compiles: Sequence[Compile]) -> tuple[Traced, ...]:
+    """The traces that JAX announces, for when we could not count them ourselves."""
+    counts = Counter(c.function for c in compiles if c.trace_ns and not c.builtin)
+    return tuple(Traced(function=name, location=None, traces=n) for name, n in counts.items())
+
+
+def _explained(record: Diagnosis, error: Exception) -> Diagnosis:
+    from jaxmagic._src.measure.diagnosis.explain import explain_error
+    from jaxmagic._src.measure.diagnosis.failure import Failure
+
+    failure = Failure(error)
+    stack = tuple(step.location for step in failure.steps)
+    record = replace(record, error_message=failure.summary or None, stack=stack)
+    return record.with_findings(explain_error(error))
+
+
+def _climbed(record: Diagnosis, error: Exception) -> Diagnosis:
+    from jaxmagic._src.measure.diagnosis.failure import Failure
+    from jaxmagic._src.measure.diagnosis.ladder import climb
+
+    codes = {finding.code for finding in record.findings} - {"recompile", "nan"}
+    if codes & {"leaked-tracer", "donated-reuse"}:
+        return replace(record, unknown={**record.unknown, "breaks_at": _EARLIER})
+    ladder = climb(Failure(error), explained=bool(codes))
+    if ladder is None:
+        return record
+    breaks_at = next(rung.name for rung in ladder.rungs if rung.outcome == "fails")
+    return replace(record, call=ladder.call, ladder=ladder.rungs, breaks_at=breaks_at)
+
+
+def _without_jax(traceback: TracebackType | None) -> TracebackType | None:
+    from jaxmagic._src.jax_compat.jit_frames import is_jax_file
+
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        if not is_jax_file(entry.tb_frame.f_code.co_filename):
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

@@ -1,0 +1,49 @@
+"""What went wrong in a cell, or how often its functions were traced."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.record import Location, Record
+
+RungName = Literal["eager", "jit disabled", "trace", "compile", "run"]
+
+
+@dataclass(frozen=True, slots=True)
+class Rung:
+    """One way to run the failing call. `detail` is its error, or why there is no answer."""
+
+    name: RungName
+    outcome: Literal["passes", "fails", "not tried", "stopped"]
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Traced:
+    """A jitted function, or the body of a loop or a branch. `location` is its definition."""
+
+    function: str
+    location: Location | None
+    traces: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis(Record):
+    """`stack` holds the user's frames of the error, outermost first.
+
+    `breaks_at` is the first rung of `ladder` that fails, and `call` the function that climbed it.
+    `has_nan` says whether a NaN reached the result, and is None unless that was asked.
+    """
+
+    kind: ClassVar[str] = "diagnosis"
+
+    error_type: str | None = None
+    error_message: str | None = None
+    stack: tuple[Location, ...] = ()
+    call: str | None = None
+    ladder: tuple[Rung, ...] = ()
+    breaks_at: RungName | None = None
+    functions: tuple[Traced, ...] = ()
+    compiles: tuple[Compile, ...] = ()
+    jit_disabled: bool = False
+    has_nan: bool | None = None
