@@ -62,8 +62,8 @@ def read_file(path: Path, table: int = 0) -> Profile:
     return _read_data(files.read_bytes(path), table, str(path))
 
 
-def read(source: object, table: int = 0, name: str = "the text") -> Profile:
-    """`name` is what errors call a source that is text."""
+def read(source: object, table: int = 0, name: str = "the text", others: str = "") -> Profile:
+    """Errors call a source that is text `name`, and list `others` among what the caller takes."""
     if isinstance(table, bool) or not isinstance(table, int):
         raise Error(f"`table` is the number of a table, counted from 0, and not {table!r}")
     if path := as_path(source):
@@ -72,7 +72,7 @@ def read(source: object, table: int = 0, name: str = "the text") -> Profile:
         return _read_data(_encoded(source) if isinstance(source, str) else source, table, name)
     profile = torch_objects.read(source)
     if profile is None:
-        raise Error(f"a torch profile comes from {_TAKES}, not from a {type(source).__name__}")
+        raise Error(f"expected {others}{_TAKES}, but got a value of type {type(source).__name__}")
     _only_table(table, "this object")
     return profile
 

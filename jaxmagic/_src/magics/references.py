@@ -50,3 +50,17 @@ def resolve(magic: Magic, text: str) -> object:
     if not is_expression(text, magic.namespace):
         raise Error(f"`{text}` is neither a variable nor a file")
     return magic.parse(text).run()
+
+
+def split(line: str) -> list[str]:
+    """The words between spaces or commas that lie outside quotes and brackets, up to a comment."""
+    words, depth = [""], 0
+    for piece in re.findall(r""""[^"]*"|'[^']*'|.""", line):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == "#" and not words[-1]:
+            break
+        if depth <= 0 and (piece.isspace() or piece == ","):
+            words.append("")
+        else:
+            words[-1] += piece
+    return [word for word in words if word]

@@ -10,14 +10,17 @@ from jaxmagic._src.measure import environment, sources
 from jaxmagic._src.model.errors import Error
 from jaxmagic._src.model.profile import Profile
 from jaxmagic._src.model.record import Environment, Location
-from jaxmagic._src.readers.torch import averages, objects
+from jaxmagic._src.readers.torch import averages, names, objects
 from jaxmagic._src.readers.torch.event_profile import event_profile
 
 _EMPTY = "the profiler recorded no events: did any torch op run while it was active?"
 
 
-def locate_cell(location: Location) -> Location:
+def locate_cell(location: Location) -> Location | None:
     """Name a frame of this notebook as `In[3]`. Any other path may be another machine's."""
+    module = getattr(sys.modules.get(names.package(location.file)), "__dict__", {})
+    if (file := module.get("__file__")) and not sources.is_user_file(file):
+        return None
     label = sources.label(location.file)
     if label == location.file:
         return location

@@ -24,9 +24,9 @@ from jaxmagic._src.model.errors import Error
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.profile import PHASES, Profile
 from jaxmagic._src.model.record import Environment, Finding
-from jaxmagic._src.readers.torch import objects
+from jaxmagic._src.readers.torch import names, objects
 from jaxmagic._src.readers.torch.activity import OP, Activity
-from jaxmagic._src.readers.torch.event_profile import event_profile
+from jaxmagic._src.readers.torch.event_profile import UNUSED_GRAPH, event_profile
 
 _CLOCK_MARK = "jaxmagic:clock"
 # The profiler adds a few microseconds to each op.
@@ -97,7 +97,7 @@ def _alone(torch: Any) -> Iterator[None]:
 
 @contextmanager
 def _hushed() -> Iterator[None]:
-    """Drop Kineto's routine lines, which would show in red under the cell. The rest gets through."""
+    """Drop Kineto's routine lines, which would show in red under the cell, and no others."""
     with tempfile.TemporaryFile() as log:
         stderr = os.dup(2)
         try:
@@ -140,6 +140,7 @@ def profiling(
     capture, times, profiler = Capture(), _Times(), None
     follower = _follower(torch)
     synchronize()
+    nodes = _graph_nodes(torch)
     try:
         with _recording(torch, with_stack=follower is None) as profiler:
             # The first mark of a process is slow.
@@ -160,10 +161,18 @@ def profiling(
             record = Profile(framework="torch", wall_ns=times.end_ns - times.begin_ns)
             with optional("torch's profile", findings):
                 record = _profile(profiler, times, follower)
+            backward = any(names.is_backward(op.name) for op in record.ops)
+            if _graph_nodes(torch) > nodes and not backward and not record.compiles:
+                findings.append(UNUSED_GRAPH)
             if folder:
                 with optional("the raw trace", findings):
                     findings.append(_dump(profiler, folder))
             capture.record = record.with_findings(findings)
+
+
+def _graph_nodes(torch: Any) -> int:
+    """How many autograd nodes this thread has made. The events miss a graph of one node."""
+    return int(getattr(torch._C._autograd, "_get_sequence_nr", int)())
 
 
 def _follower(torch: Any) -> LineFollower | None:

@@ -131,7 +131,8 @@ def format_shapes(dims: object, dtypes: object) -> str:
     tensors = [
         _DTYPES.get(str(dtype), "") + str(shape).replace(" ", "")
         for shape, dtype in zip(dims, types, strict=True)
-        if shape or str(dtype) in _DTYPES
+        # Only a trace gives the shapes in a list of tensors, of which there can be thousands.
+        if (shape or str(dtype) in _DTYPES) and dtype != "TensorList"
     ]
     return ", ".join(tensors)
 

@@ -15,6 +15,13 @@ from jaxmagic._src.readers.torch.attribution import Attribution, LineLog
 from jaxmagic._src.readers.torch.nesting import Tree
 from jaxmagic._src.readers.torch.op_rows import Work, find_work, op_rows
 
+UNUSED_GRAPH = Finding(
+    code="autograd-unused",
+    severity="note",
+    message="torch recorded an autograd graph, and no backward pass ran.",
+    fix="For inference, run the code under `torch.no_grad()`.",
+)
+
 
 def event_profile(events: Activity, locate: names.Locate, log: LineLog | None = None) -> Profile:
     """`log` has the lines that were running, on the events' clock, where they were traced."""
@@ -186,14 +193,7 @@ def _notes(events: Activity, found: Attribution) -> list[Finding]:
     # The sequence number moves on only when an op adds a node to the graph.
     numbers = events.sequence[events.sequence >= 0]
     if len(numbers) and numbers.max() > numbers.min() and not found.backward.any():
-        notes.append(
-            Finding(
-                code="autograd-unused",
-                severity="note",
-                message="torch recorded an autograd graph, and no backward pass ran.",
-                fix="For inference, run the code under `torch.no_grad()`.",
-            )
-        )
+        notes.append(UNUSED_GRAPH)
     return notes
 
 

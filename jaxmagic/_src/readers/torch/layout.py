@@ -18,7 +18,8 @@ _CELLS = {
     "count": r"-?\d{1,3}(?:,\d{3}){1,5}|-?\d{1,18}",
     "flops": r"--|\d{1,24}(?:\.\d{1,9})?",
     "shapes": r"\[[][\d, -]*?",
-    "stack": r".+",
+    # Shapes can be cut after a digit, which must not pass for the FLOPs, nor those for a frame.
+    "stack": r"(?!(?:--|\d[\d.]*)(?: |$)).+",
 }
 _TIME_UNITS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
 _SCALES = ("", "k", "m", "g", "t", "p")

@@ -11,8 +11,9 @@ from jaxmagic._src.readers.categories import kernel_category
 
 STEP = "ProfilerStep*"
 
-# Gives a frame the name and text that the user knows it by, such as In[3] for a cell's file.
-Locate = Callable[[Location], Location]
+# Gives a frame the name and text that the user knows it by, such as In[3] for a cell's file,
+# or gives None for a library's.
+Locate = Callable[[Location], Location | None]
 
 # Matched against the whole name, less its namespace and affixes. The first match wins.
 _OP_PATTERNS: dict[Category, str] = {
@@ -75,26 +76,12 @@ _KERNEL = re.compile(
 _WAIT = re.compile(r"(cuda|cu|hip|ur|ze|musa)\w*(Synchronize|Memcpy(WithStream)?|Wait|Finish)$")
 
 _FRAME = re.compile(r"(.+)\((\d{1,9})\): (\S+)")
-_LIBRARY_PATH = re.compile(r"-packages|lib[/\\]python\d|[/\\]torch[/\\]|^<frozen|^<str")
-_LIBRARIES = frozenset(
-    [
-        "torch",
-        "torchvision",
-        "torchaudio",
-        "triton",
-        "numpy",
-        "IPython",
-        "ipykernel",
-        "ipykernel_launcher",
-        "traitlets",
-        "tornado",
-        "zmq",
-        "jaxmagic",
-        "typing_extensions",
-        "_distutils_hack",
-        "pytorch_lightning",
-        "lightning",
-    ]
+_LIBRARY_PATH = re.compile(
+    r"-packages|lib[/\\]python\d|^<frozen|^<str"
+    r"|[/\\]torch[/\\](_\w+|nn|autograd|optim|utils|cuda|amp|profiler|distributed|fx|functional)\b"
+    # torch drops the sys.path entry from a path, so a library's starts with its own name.
+    r"|^(torch(vision|audio)?|triton|numpy|IPython|ipykernel(_launcher)?|traitlets|tornado|zmq"
+    r"|jaxmagic|typing_extensions|_distutils_hack|(pytorch_)?lightning)([/\\]|\.py$)"
 )
 
 
@@ -184,7 +171,7 @@ def device_category(name: str) -> Category:
 
 def user_frames(entries: Iterable[str], locate: Locate) -> tuple[Location, ...]:
     """The user's frames, outermost first, of a stack that torch lists innermost first."""
-    return tuple(map(locate, filter(None, map(user_frame, entries))))[::-1]
+    return tuple(filter(None, map(locate, filter(None, map(user_frame, entries)))))[::-1]
 
 
 @lru_cache(maxsize=4096)
@@ -194,9 +181,11 @@ def user_frame(entry: str) -> Location | None:
     if found is None:
         return None
     file = found[1]
-    parts = re.split(r"[/\\]", file.removesuffix(".py"))
-    # torch drops the sys.path entry from a path, so a library's starts with its own name.
-    installed = parts[0] in _LIBRARIES or parts[0] in sys.stdlib_module_names
-    if installed or is_generated(file) or _LIBRARY_PATH.search(file):
+    if package(file) in sys.stdlib_module_names or is_generated(file) or _LIBRARY_PATH.search(file):
         return None
     return Location(file, int(found[2]), found[3])
+
+
+def package(file: str) -> str:
+    """The top-level module of a path that is relative to `sys.path`."""
+    return re.split(r"[/\\]", file.removesuffix(".py"))[0]

@@ -1,0 +1,101 @@
+"""One side of a comparison from its profile, and the sides' time by category."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from jaxmagic._src.model.comparison import CategoryTimes, Side, TopOp
+from jaxmagic._src.model.compiles import Compile
+from jaxmagic._src.model.profile import Op, Profile
+from jaxmagic._src.model.record import CATEGORIES, Category
+
+_TOP_OPS = 20
+# A float array with at least one axis: torch records Python's scalars as f64[].
+_FLOAT_ARRAY = re.compile(r"\b(b?f\d\w*|c64|c128)\[\d")
+_TELLING_SHARE = 0.02
+
+
+def per_step(ns: int | None, steps: int | None) -> int | None:
+    return None if ns is None else round(ns / (steps or 1))
+
+
+def compile_ns(compiles: Sequence[Compile]) -> int:
+    return sum((c.trace_ns or 0) + (c.lower_ns or 0) + (c.compile_ns or 0) for c in compiles)
+
+
+def profile_side(profile: Profile, label: str, steps: int | None) -> Side:
+    """Its `time_ns` is its op time."""
+    compiling = compile_ns(profile.compiles)
+    running = None if profile.wall_ns is None else max(profile.wall_ns - compiling, 0)
+    return Side(
+        label=label,
+        framework=profile.framework,
+        environment=profile.environment,
+        time_ns=per_step(profile.compute_ns, steps),
+        # A trace that was made elsewhere, or a table, may not show its compiles.
+        compile_ns=compiling or (None if profile.phases is None else 0),
+        steps=steps,
+        wall_ns=per_step(running, steps),
+        compute_ns=per_step(profile.compute_ns, steps),
+        unlisted_ns=per_step(profile.unlisted_ns, steps),
+        dtypes=_dtypes(profile),
+        ops=_top_ops(profile, steps or 1),
+    )
+
+
+def _dtypes(profile: Profile) -> tuple[str, ...]:
+    times: Counter[str] = Counter()
+    for op in profile.ops:
+        for dtype in set(_FLOAT_ARRAY.findall(op.shapes or "")):
+            times[dtype] += op.compute_ns or 0
+    least = _TELLING_SHARE * (profile.compute_ns or 0)
+    return tuple(sorted(dtype for dtype, ns in times.items() if ns > least))
+
+
+def _top_ops(profile: Profile, steps: int) -> tuple[TopOp, ...]:
+    """torch has a row for each shape and line, and these are summed. XLA's names are a program's."""
+    groups: dict[tuple[str, str | None, Category], list[Op]] = {}
+    for op in profile.ops:
+        if op.compute_ns:
+            groups.setdefault((op.name, op.program, op.category), []).append(op)
+    tops = [
+        TopOp(
+            name=name,
+            category=category,
+            compute_ns=round(sum(op.compute_ns or 0 for op in ops) / steps),
+            calls=sum(op.calls or 0 for op in ops) / steps or None,
+            label=ops[0].label,
+        )
+        for (name, _, category), ops in groups.items()
+    ]
+    return tuple(sorted(tops, key=lambda op: -op.compute_ns)[:_TOP_OPS])
+
+
+def _by_category(profile: Profile | None, side: Side) -> dict[Category, int] | None:
+    """Rounded so that they add up to the side's own figure."""
+    if profile is None or side.compute_ns is None:
+        return None
+    totals: Counter[Category] = Counter()
+    for op in profile.ops:
+        totals[op.category] += op.compute_ns or 0
+    times = {category: round(ns / (side.steps or 1)) for category, ns in totals.items() if ns}
+    if times:
+        largest = max(times, key=times.__getitem__)
+        times[largest] += side.compute_ns - (side.unlisted_ns or 0) - sum(times.values())
+    return times
+
+
+def categories(
+    profiles: Sequence[Profile | None], sides: Sequence[Side]
+) -> tuple[CategoryTimes, ...]:
+    """The categories that any side has time in, the costliest first."""
+    columns = [_by_category(*pair) for pair in zip(profiles, sides, strict=True)]
+    rows = [
+        CategoryTimes(
+            category=category,
+            compute_ns=tuple(None if c is None else c.get(category, 0) for c in columns),
+        )
+        for category in CATEGORIES
+    ]
+    used = [row for row in rows if any(row.compute_ns)]
+    return tuple(sorted(used, key=lambda row: -max(ns or 0 for ns in row.compute_ns)))

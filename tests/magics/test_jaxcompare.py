@@ -1,0 +1,167 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from IPython.core.error import UsageError
+
+import jaxmagic
+from jaxmagic._src.measure.machine_load import LoadMeter
+from tests.support.programs import program
+
+TABLE = Path(__file__).parents[1] / "readers" / "torch" / "recorded" / "mlp_cpu.txt"
+QUICK = "%%jaxcompare -q -n 2 -r 3"
+
+
+@pytest.fixture
+def arrays(shell):
+    shell.run("import time, jax, jax.numpy as jnp, numpy as np")
+    shell.run("n = np.arange(64 * 64, dtype='f4').reshape(64, 64) / 4096; x = jnp.asarray(n)")
+
+
+@pytest.fixture
+def torch(shell):
+    torch = shell.ns["torch"] = pytest.importorskip("torch")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield torch
+    torch.set_num_threads(threads)
+
+
+def warnings(report):
+    return {finding.code for finding in report.findings if finding.severity == "warning"}
+
+
+def category(report, name):
+    return next(row.compute_ns for row in report.categories if row.category == name)
+
+
+def test_statements_are_labelled_timed_profiled_and_checked(shell, arrays):
+    report = shell.report(f"""
+        {QUICK}
+        # what follows is compared
+        a = x @ x  # JAX
+
+        time.sleep(0.3); b = np.dot(
+            n, n)
+        x @ x + len("# no label")
+    """)
+    labels = ["JAX", "time.sleep(0.3); b = np.dot( n, n)", 'x @ x + len("# no label")']
+    assert [side.label for side in report.sides] == labels
+    jax, numpy, other = report.sides
+    assert (report.verdict, report.ratio) == ("faster", jax.time_ns / numpy.time_ns)
+    assert numpy.time_ns >= 300e6
+    assert (numpy.agreement.agree, other.agreement.agree) == (True, False)
+    assert warnings(report) == {"outputs-differ"}
+    assert [ns and ns > 0 for ns in category(report, "matmul")] == [True, None, True]
+    assert [op.calls for op in jax.ops if op.category == "matmul"] == [1]
+    assert not {"a", "b"} & shell.ns.keys()
+    assert "faster than time.sleep" in str(report)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("twins", ["mlp", "attention"])
+def test_the_twins_agree_and_both_show_matmul(shell, torch, twins):
+    for side in ("jax", "torch"):
+        source = program(f"{twins}_{side}")
+        names = source.load()
+        shell.ns[f"with_{side}"] = eval(f"lambda: {source.statement}", names)
+    report = shell.report(f"{QUICK}\nwith_jax()\nwith_torch()")
+    assert [side.framework for side in report.sides] == ["jax", "torch"]
+    assert report.sides[1].agreement.agree
+    assert warnings(report) <= {"unfair-threads"}
+    for side, ns in zip(report.sides, category(report, "matmul"), strict=True):
+        assert ns > 0.05 * side.compute_ns
+
+
+def test_unfair_statements_are_called_out(shell, arrays, torch):
+    shell.run("t = torch.tensor(n, dtype=torch.float64, requires_grad=True)")
+    report = shell.report(f"{QUICK}\njax.jit(lambda x: x @ x)(x)\nt @ t")
+    threads = {"unfair-threads"} if report.sides[0].environment.threads > 1 else set()
+    assert warnings(report) == {"unfair-dtype", "unfair-autograd", "unfair-compile", *threads}
+
+
+def test_state_and_donated_arrays_are_left_as_they_were(shell, arrays):
+    shell.run("step = jax.jit(lambda x: x + 1, donate_argnums=0)")
+    report = shell.report(f"{QUICK}\nx = step(x)\nstep(x)\nn = n + 1")
+    assert float(shell.ns["x"][0, 0]) == shell.ns["n"][0, 0] == 0
+    assert all(side.agreement.agree for side in report.sides[1:])
+    assert [[op.calls for op in side.ops] for side in report.sides] == [[1], [1], []]
+
+
+def test_an_error_is_the_users_own_and_restores_the_state(shell, arrays):
+    outcome = shell.attempt(f"{QUICK}\nx = x + 1\nn = 1 / 0")
+    assert isinstance(outcome.error, ZeroDivisionError)
+    assert f"{outcome.label}, line 3" in outcome.output
+    assert float(shell.ns["x"][0, 0]) == 0
+
+
+def test_a_busy_profiler_costs_only_the_categories(shell, arrays, torch):
+    shell.run("t = torch.ones(4)")
+    with torch.profiler.profile():
+        report = shell.report(f"{QUICK}\nt + t\nt * 2")
+    assert report.ratio > 0
+    assert "already running" in report.unknown["sides.0.compute_ns"]
+
+
+def test_the_last_two_profiles_compare_by_line(shell, arrays):
+    for last in ("jnp.sort(y, axis=0)[-1]", "jnp.max(y, axis=0)"):
+        shell.run(f"@jax.jit\ndef f(x):\n    y = x @ x\n    return {last}")
+        shell.run("%jaxprof -q --warmup 1 f(x)")
+    report = shell.report("%jaxcompare")
+    assert [side.label for side in report.sides] == ["before", "after"]
+    rows = {row.locations[0].text: row for row in report.lines if row.locations[0]}
+    assert rows["return jnp.sort(y, axis=0)[-1]"].compute_ns[0] > 0
+    assert any(all(row.locations) for row in rows.values())
+    assert shell.report("%jaxcompare -q") == report
+
+
+def test_two_timings_compare(shell, arrays):
+    for name in "ab":
+        shell.run(f"%jit_timeit -q -v {name} -n 2 -r 3 --no-eager --no-cold x @ x")
+    report = shell.report("%jaxcompare -q a b")
+    medians = [shell.ns[name].modes[shell.ns[name].as_written].median_ns for name in "ab"]
+    assert report.ratio == medians[0] / medians[1]
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize("typed", ["r {0}", "r, '{0}'", "box.r path  # both", "[r, r][0] $path"])
+def test_the_line_form_takes_names_paths_and_expressions(shell, typed):
+    report = jaxmagic.load(TABLE)
+    shell.ns.update(r=report, path=TABLE, box=SimpleNamespace(r=report))
+    compared = shell.report(f"%jaxcompare -q --steps 1,3 {typed.format(TABLE)}")
+    assert compared.ratio == pytest.approx(3)
+
+
+@pytest.mark.pure
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("%jaxcompare", "there are none"),
+        ("%jaxcompare a", "two reports or none"),
+        ("%jaxcompare a b", "`a` is neither a variable nor a file"),
+        ("%jaxcompare --steps x a b", "`--steps` needs a count"),
+        ("%%jaxcompare\n1 + 1", "two statements or more"),
+        ("%%jaxcompare\nimport os\n1\n2", "line 2 is set-up"),
+        ("%%jaxcompare a b\n1\n2", "is no flag"),
+    ],
+)
+def test_misuse_is_one_line(shell, cell, message):
+    error = shell.attempt(cell).error
+    assert isinstance(error, UsageError)
+    assert message in str(error)
+
+
+@pytest.mark.pure
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the load")
+def test_another_process_counts_as_load():
+    meter = LoadMeter()
+    assert meter.others_share() is None
+    start = time.perf_counter()
+    spin = "import time\nwhile time.process_time() < 0.4: pass"
+    subprocess.run([sys.executable, "-c", spin], check=True)
+    seconds = meter.others_share() * (time.perf_counter() - start) * len(os.sched_getaffinity(0))
+    assert seconds > 0.2
