@@ -195,7 +195,8 @@ def test_sharded_and_placed_arrays_come_back_where_they_were(tmp_path):
         with jax.default_device(jax.devices()[1]):
             loose = jax.numpy.arange(4.0)
         halve = jax.jit(lambda a: a / 2, donate_argnums=0)
-        for a, context in (split, jax.set_mesh(mesh)), (loose, jax.default_device(jax.devices()[1])):
+        second = jax.default_device(jax.devices()[1])
+        for a, context in (split, jax.set_mesh(mesh)), (loose, second):
             before = a.sharding, a.committed, [s.data.tolist() for s in a.addressable_shards]
             with Snapshot.of_values({"a": a}), context:
                 halve(a)

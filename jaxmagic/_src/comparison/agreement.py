@@ -20,7 +20,7 @@ def _tolerance(array: np.ndarray) -> float:
 
 
 def _gaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each element's distance, and its size. NaN equals NaN, and is infinitely far from a number."""
+    """Each element's distance and size. NaN equals NaN, and is infinitely far from a number."""
     wide: Any = complex if "c" in (a.dtype.kind, b.dtype.kind) else float
     x, y = a.astype(wide).ravel(), b.astype(wide).ravel()
     with np.errstate(all="ignore"):

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxmagic._src.model.record import Verdict
 
-# A difference this small is no reason to change code, and can come from where buffers happen to lie.
+# A difference this small is no reason to change code, and can come from where buffers lie.
 MARGIN = 1.05
 # Runs made at different times also differ by what the machine was doing.
 SEPARATE_MARGIN = 1.2

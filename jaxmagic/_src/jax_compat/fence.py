@@ -4,31 +4,24 @@ A device runs programs in the order of their launch, so a tiny program launched 
 `jax.block_until_ready` needs the results, and `jax.effects_barrier` ignores pure computations.
 """
 
-import math
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmagic._src.jax_compat import backends
-from jaxmagic._src.jax_compat.private import Private
-
-_CACHE_THRESHOLD = Private(
-    "jax._src.config:persistent_cache_min_compile_time_secs",
-    lost="a tiny program of jaxmagic's may be written to your compilation cache",
-)
+from jaxmagic._src.jax_compat import backends, side_compiles
 
 _programs: dict[Any, Any] = {}
 
 
-def _compile(device: Any, threshold: Any) -> Any:
+def _compile(device: Any, unsaved: AbstractContextManager[object]) -> Any:
     def jaxmagic_fence() -> Any:
         return np.int32(0)
 
     on_device = jax.sharding.SingleDeviceSharding(device)
-    with jax.disable_jit(False), nullcontext() if threshold is None else threshold(math.inf):
+    with jax.disable_jit(False), unsaved:
         return jax.jit(jaxmagic_fence, out_shardings=on_device).lower().compile()
 
 
@@ -39,11 +32,10 @@ def prepare() -> list[Any]:
     devices = jax.local_devices()
     missing = [device for device in devices if device not in _programs]
     if missing:
-        threshold = _CACHE_THRESHOLD.get()
         # A new thread has none of the user's contexts, such as a mesh, and no recording.
         with ThreadPoolExecutor(1) as pool:
             for device in missing:
-                _programs[device] = pool.submit(_compile, device, threshold).result()
+                _programs[device] = pool.submit(_compile, device, side_compiles.unsaved()).result()
     return [_programs[device] for device in devices]
 
 

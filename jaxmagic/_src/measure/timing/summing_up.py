@@ -178,7 +178,7 @@ def _on_rival(session: Session, name: ModeName, rival: Rival) -> Iterator[Findin
             code="cannot-jit" if name == "jit" and not rival.cut_short else "mode-skipped",
             severity="note",
             message=f"{what.replace('Disable_jit', '`disable_jit`')}: {rival.problem}.",
-            fix="`--eager` waits for it, and `--max-time` gives it longer."
+            fix="`--eager` waits for it. What has compiled so far is kept."
             if rival.cut_short
             else None,
             locations=(rival.location,) if rival.location else (),

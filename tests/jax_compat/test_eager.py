@@ -1,0 +1,64 @@
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxmagic._src.jax_compat import eager
+from jaxmagic._src.measure import recorder, sources
+
+x = np.arange(3, dtype=np.float32)
+
+
+@pytest.fixture(params=["own dispatch key", "cleared caches"])
+def jits(request, monkeypatch):
+    if request.param == "cleared caches":
+        monkeypatch.setattr(eager, "_dispatch_key", lambda: eager._FALLBACK)
+    jits = eager.OuterJits(sources.is_user_file)
+    with jits.installed():
+        yield jits
+
+
+def test_only_the_outer_jit_goes_and_it_comes_back_compiled(jits):
+    ran = []
+    inner = jax.jit(lambda a: ran.append("inner") or a + 1)
+    outer = jax.jit(lambda a: ran.append("outer") or inner(a))
+    inner(x), outer(x)
+    ran.clear()
+    with recorder.recording() as log:
+        for _ in range(2):
+            with jits.removed():
+                assert outer(x).tolist() == outer(x).tolist() == [1, 2, 3]
+            outer(x), outer(x)
+    assert ran.count("outer") == 4 and ran.count("inner") <= 1 and log.count <= 1
+
+
+def test_transformations_and_static_arguments_survive(jits):
+    square = jax.jit(lambda a, *, shape: (a * a).reshape(shape), static_argnames="shape")
+    with jits.removed():
+        slopes = jax.vmap(jax.grad(lambda a: square(a, shape=())))(x)
+        assert "stablehlo.multiply" in square.lower(x, shape=(3,)).as_text()
+    assert slopes.tolist() == [0, 2, 4]
+
+
+def test_a_librarys_own_jits_are_not_the_users(jits):
+    optax = pytest.importorskip("optax")
+    a = jnp.asarray(x)
+    jnp.sin(a), a + a, jax.nn.relu(a), jax.nn.selu(a), jnp.linalg.norm(a)
+    optax.tree_utils.tree_bias_correction(a, 0.9, 1)
+    assert not jits.seen
+    jax.jit(jax.nn.softmax)(a), jax.jit(jnp.sin)(a)
+    assert list(jits.seen) == ["softmax", "sin"]
+
+
+@pytest.mark.parametrize("jits", ["own dispatch key"], indirect=True)
+def test_other_threads_keep_their_jit(jits):
+    kinds = []
+    f = jax.jit(lambda a: kinds.append(isinstance(a, jax.core.Tracer)))
+    with jits.removed():
+        thread = threading.Thread(target=f, args=(x,))
+        thread.start()
+        thread.join()
+        f(x)
+    assert kinds == [True, False]
