@@ -1,6 +1,9 @@
 // The components behind `Custom` blocks, by the name that Python gives.
 
 import type { ComponentType } from "preact";
+import { Diff } from "./explorer/Diff";
+import { Explorer } from "./explorer/Explorer";
+import { OpHlo } from "./explorer/OpHlo";
 import { Flame } from "./flame/Flame";
 import { Timeline } from "./timeline/Timeline";
 import { Treemap } from "./treemap/Treemap";
@@ -16,4 +19,7 @@ export const CUSTOM_BLOCKS = new Map<string, CustomBlock>([
 
   ["timeline", { Component: Timeline, filters: true }],
   ["flame", { Component: Flame, filters: true }],
+  ["explorer", { Component: Explorer }],
+  ["op-hlo", { Component: OpHlo }],
+  ["ir-diff", { Component: Diff }],
 ]);

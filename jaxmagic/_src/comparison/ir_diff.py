@@ -18,7 +18,7 @@ _FIGURES = ("equations", "flops", "argument_bytes", "output_bytes", "temp_bytes"
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _HLO_NOISE = re.compile(
-    rf", metadata=\{{(?:{_STRING}|[^\"}}])*\}}|/\*index=\d+\*/|, channel_id=\d+|, stack_frame_id=\d+"
+    rf", metadata=\{{(?:{_STRING}|[^\"}}])*\}}|/\*index=\d+\*/|, channel_id=\d+"
 )
 _HLO_TABLE = re.compile(r"\d+ [\"{]|(?:FileNames|FunctionNames|FileLocations|StackFrames)$")
 _HLO_PARAMETER = re.compile(r"(?<=[( ])[\w.\-]+: ")

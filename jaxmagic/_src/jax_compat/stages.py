@@ -43,6 +43,11 @@ class Stages:
     lowering: Any = None
     executable: Any = None
 
+    @property
+    def is_symbolic(self) -> bool:
+        sizes = (size for aval in self.avals for size in getattr(aval, "shape", ()))
+        return any(map(jax.export.is_symbolic_dim, sizes))
+
     def compile(self) -> None:
         """Compile as the real call would, so that it finds the work done, but write no file."""
         if self.executable is None and self.lowering is not None:

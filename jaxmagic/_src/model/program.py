@@ -69,7 +69,7 @@ class Equations:
     primitive: str
     location: Location | None
     count: int
-    flops: int
+    flops: int | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -77,14 +77,14 @@ def _lines(record: Programs) -> Table:
             row.location.file, row.location.line, None, row.location.text
         )
         primitives.setdefault((row.program, at), Counter())[row.primitive] += row.count
-        flops[row.program, at] += row.flops
+        flops[row.program, at] += row.flops or 0
     keys = sorted(primitives, key=lambda key: (-primitives[key].total(), -flops[key]))
     counts = [primitives[key].total() for key in keys]
     code = [at.text if at else "no line of yours" for _, at in keys]
     made = [_counted(primitives[key].most_common()) for key in keys]
     columns = [
         Column("equations", counts, "count", _EQUATIONS, bar=True, summed=True),
-        Column("FLOPs", [flops[key] for key in keys], "flops", _FLOPS, summed=True),
+        Column("FLOPs", [flops[key] or None for key in keys], "flops", _FLOPS, summed=True),
         _program_column(record, [program for program, _ in keys]),
         _location_column((at for _, at in keys), "The innermost of your lines."),
         Column("code", code, "code", "The line's text."),
@@ -98,11 +98,11 @@ def _primitives(record: Programs) -> Table:
     flops: Counter[tuple[int, str]] = Counter()
     for row in record.equations:
         counts[row.program, row.primitive] += row.count
-        flops[row.program, row.primitive] += row.flops
+        flops[row.program, row.primitive] += row.flops or 0
     keys = [key for key, _ in counts.most_common()]
     columns = [
         Column("equations", [counts[k] for k in keys], "count", _EQUATIONS, bar=True, summed=True),
-        Column("FLOPs", [flops[key] for key in keys], "flops", _FLOPS, summed=True),
+        Column("FLOPs", [flops[key] or None for key in keys], "flops", _FLOPS, summed=True),
         _program_column(record, [program for program, _ in keys]),
         Column("primitive", [name for _, name in keys], "code", "JAX's name for the operation."),
     ]

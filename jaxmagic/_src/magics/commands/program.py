@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from traitlets import Bool, Unicode
 
 from jaxmagic._src.api import runs
-from jaxmagic._src.magics.magic import Magic
+from jaxmagic._src.magics.jit_switch import JitSwitch
 from jaxmagic._src.measure import environment
 from jaxmagic._src.measure.statement import Statement
 from jaxmagic._src.model.program import Programs, Stage
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxmagic._src.measure.program.session import Options
 
 
-class _Explorer(Magic):
+class _Explorer(JitSwitch):
     usage = "f(x)"
 
     diff = Unicode(
@@ -24,9 +24,6 @@ class _Explorer(Magic):
         allow_none=True,
         help="Show what changed against an earlier report: a variable, or a saved .json file.",
     ).tag(flag="--diff", metavar="REPORT")
-    disable_jit = Bool(
-        help="Use `jax.disable_jit()`, and list each op as a program of its own."
-    ).tag(flag="--disable-jit")
 
     def stage(self) -> Stage:
         raise NotImplementedError
@@ -99,6 +96,7 @@ class Jaxpr(_Explorer):
             state, loss = train_step(state, batch)
 
     The cell form runs as a normal cell, and lists every program that ran, with its calls.
+    Eager ops fold into one table; with `--disable-jit`, each is listed as a program.
 
     Point at a line to light up its counterparts, and click to hold them. A click on a value goes
     to its definition, marks its uses, and draws the ops around it.
@@ -130,6 +128,7 @@ class Hlo(_Explorer):
         state, loss = train_step(state, batch)
 
     The cell form runs as a normal cell, and lists every program that ran, with its calls.
+    Eager ops fold into one table; with `--disable-jit`, each is listed as a program.
     """
 
     name = "hlo"

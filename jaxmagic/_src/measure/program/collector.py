@@ -123,7 +123,7 @@ def input_names(
     Flax and Equinox flatten a model before JAX sees it, and a gradient's programs have no names.
     """
     library = takewhile(lambda f: not sources.is_user_file(f.f_code.co_filename), frames())
-    wrapped = origins.surroundings(list(library)).wrapper is not None
+    wrapped = origins.surroundings([frame.f_code for frame in library], []).wrapper is not None
     found = [
         None if wrapped or not name or name.startswith(("args[", "kwargs[")) else name
         for name in stages.argument_names()

@@ -169,6 +169,9 @@ class _Describer:
             self._set(**{f"{k}_bytes": int(getattr(memory, f"{k}_size_in_bytes")) for k in kinds})
 
     def _flops(self) -> None:
+        if self._stages.is_symbolic:
+            self._tables.equations += self._equations(None)
+            return
         if self._stages.jaxpr is not None:
             live = jaxpr_text.without_dead_code(self._stages.jaxpr.jaxpr)
             count = flops.of_jaxpr(live, self._linker.stack_of)
@@ -180,9 +183,9 @@ class _Describer:
             return
         self._set(flops=count.total, matmul_flops=count.matmul, flops_gaps=tuple(count.gaps))
 
-    def _equations(self, count: flops.Count) -> Iterator[Equations]:
+    def _equations(self, count: flops.Count | None) -> Iterator[Equations]:
         work: Counter[tuple[str, Location | None]] = Counter()
-        for (primitive, stack), amount in count.by_key.items():
+        for (primitive, stack), amount in count.by_key.items() if count else ():
             work[primitive, stack[-1] if stack else None] += amount
         for key in self._linker.counts | work:
             yield Equations(
@@ -190,7 +193,7 @@ class _Describer:
                 primitive=key[0],
                 location=key[1],
                 count=self._linker.counts[key],
-                flops=work[key],
+                flops=work[key] if count else None,
             )
 
     def _inputs(self) -> None:

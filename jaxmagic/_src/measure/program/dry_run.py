@@ -102,15 +102,16 @@ class DryRun:
         __tracebackhide__ = True
         self._called = True
         if stages.ahead_of_time(call.function) is not None:
-            return self._add_stage(call.function)
-        if call.builds_a_stage:
-            return self._add_stage(call.run())
-        if not callable(call.function):
-            call.run()
-        self._scopes.append(call.parameters())
-        if not self._can_answer or any(map(_is_abstract, call.structs())):
-            return self._ahead_of_time(call)
-        call = call.with_arrays(self._placeholders.like)
+            self._add_stage(call.function)
+        elif call.builds_a_stage or not callable(call.function):
+            self._add_stage(call.run())
+        elif not self._can_answer or any(map(_is_abstract, call.structs())):
+            self._ahead_of_time(call)
+        else:
+            self._intercepted(call.with_arrays(self._placeholders.like))
+
+    def _intercepted(self, call: Call) -> None:
+        __tracebackhide__ = True
         self._scopes.append(call.parameters())
         if self._disable_jit:
             self._lists_ops = True
@@ -208,6 +209,9 @@ class DryRun:
     def _lower(self, found: collector.Found, lower: Callable[[], Any]) -> None:
         """A kernel for another backend has a jaxpr all the same."""
         __tracebackhide__ = True
+        if found.stages.is_symbolic:
+            found.failure = "its shapes are symbolic, which only `jax.export` lowers"
+            return
         try:
             found.stages.lowering = lower()
         except (NotImplementedError, ValueError, RuntimeError) as error:

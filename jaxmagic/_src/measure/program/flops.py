@@ -16,112 +16,29 @@ from jaxmagic._src.jax_compat.work import work_of
 from jaxmagic._src.readers.categories import opcode_category
 from jaxmagic._src.readers.hlo_text import Computation, HloModule, Instruction
 
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 _MATMULS = ("dot_general", "conv_general_dilated")
-_ONE_FOR_EACH_RESULT = frozenset(
-    [
-        "abs",
-        "acos",
-        "acosh",
-        "add",
-        "add_any",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "bessel_i0e",
-        "bessel_i1e",
-        "cbrt",
-        "ceil",
-        "cos",
-        "cosh",
-        "cumlogsumexp",
-        "cummax",
-        "cummin",
-        "cumprod",
-        "cumsum",
-        "digamma",
-        "div",
-        "erf",
-        "erf_inv",
-        "erfc",
-        "exp",
-        "exp2",
-        "expm1",
-        "floor",
-        "igamma",
-        "igammac",
-        "integer_pow",
-        "lgamma",
-        "log",
-        "log1p",
-        "logistic",
-        "max",
-        "min",
-        "mul",
-        "neg",
-        "nextafter",
-        "polygamma",
-        "pow",
-        "regularized_incomplete_beta",
-        "rem",
-        "round",
-        "rsqrt",
-        "sign",
-        "sin",
-        "sinh",
-        "sqrt",
-        "square",
-        "sub",
-        "tan",
-        "tanh",
-        "zeta",
-    ]
+_ONE_FOR_EACH_RESULT = _words(
+    "abs acos acosh add add_any asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil cos "
+    "cosh cumlogsumexp cummax cummin cumprod cumsum digamma div erf erf_inv erfc exp exp2 expm1 "
+    "floor igamma igammac integer_pow lgamma log log1p logistic max min mul neg nextafter "
+    "polygamma pow regularized_incomplete_beta rem round rsqrt sign sin sinh sqrt square sub tan "
+    "tanh zeta"
 )
 _ONE_FOR_EACH_OPERAND = frozenset({"reduce_sum", "reduce_prod", "reduce_max", "reduce_min"})
-_UNCOUNTED = frozenset(
-    [
-        "cholesky",
-        "cholesky_update",
-        "eig",
-        "eigh",
-        "ffi_call",
-        "fft",
-        "geqp3",
-        "geqrf",
-        "hessenberg",
-        "householder_product",
-        "lu",
-        "ormqr",
-        "pallas_call",
-        "pure_callback",
-        "qr",
-        "ragged_dot",
-        "ragged_dot_general",
-        "reduce",
-        "schur",
-        "svd",
-        "symmetric_product",
-        "triangular_solve",
-        "tridiagonal",
-        "tridiagonal_solve",
-    ]
+_UNCOUNTED = _words(
+    "cholesky cholesky_update eig eigh ffi_call fft geqp3 geqrf hessenberg householder_product lu "
+    "ormqr pallas_call pure_callback qr ragged_dot ragged_dot_general reduce schur svd "
+    "symmetric_product triangular_solve tridiagonal tridiagonal_solve"
 )
 # Sparse and cuDNN primitives, by the start of their names.
 _UNCOUNTED_FAMILIES = ("bcoo_", "bcsr_", "coo_", "csr_", "dot_product_attention", "scaled_matmul")
-_HLO_WITHOUT_ARITHMETIC = frozenset(
-    [
-        "clamp",
-        "compare",
-        "complex",
-        "convert",
-        "imag",
-        "is-finite",
-        "map",
-        "real",
-        "reduce-precision",
-        "select",
-    ]
+_HLO_WITHOUT_ARITHMETIC = _words(
+    "clamp compare complex convert imag is-finite map real reduce-precision select"
 )
 
 UNKNOWN_TRIPS = "a `while` loop of unknown length counts as one iteration"

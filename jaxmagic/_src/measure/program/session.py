@@ -142,7 +142,7 @@ def _unknown(seen: Collector, tables: Tables) -> dict[str, str]:
             "jaxpr": "a `Lowered` or `Compiled` object keeps no jaxpr",
             "equations": "a `Lowered` or `Compiled` object keeps no jaxpr",
             "stablehlo": found.failure or "JAX does not keep the StableHLO of this program",
-            "flops": "there is neither a jaxpr nor optimised HLO to count in",
+            "flops": "its shapes are symbolic" if found.stages.is_symbolic else unbuilt,
         } | dict.fromkeys(("hlo", *_BYTES), "the backend does not give it" if built else unbuilt)
         for name, reason in missing.items():
             if getattr(program, name) is None:

@@ -1,0 +1,75 @@
+// The HLO around the op that is selected in a profile, with measured times in the margin.
+
+import { useContext, useEffect, useMemo, useState } from "preact/hooks";
+import { linked, ReportContext } from "../context";
+import { figure, plural } from "../figures";
+import { Controls } from "./Controls";
+import { Graph } from "./Graph";
+import { type Cursor, IrPane, readIr } from "./IrPane";
+import type { MeasuredOp, OpHloPayload } from "./payload";
+
+export function OpHlo({ payload }: { payload: OpHloPayload }) {
+  const index = linked(useContext(ReportContext).selected, "op");
+  const op = payload.ops.find((each) => each.index === index);
+  if (!op) return <p class="note">Click an op to see its HLO, with the measured times.</p>;
+  return <Module key={op.module} payload={payload} op={op} />;
+}
+
+function Module({ payload, op }: { payload: OpHloPayload; op: MeasuredOp }) {
+  const { name, text } = payload.modules[op.module];
+  const ir = useMemo(() => readIr(text, "hlo"), [text]);
+  const measured = useMemo(() => {
+    const own = payload.ops.filter((each) => each.module === op.module);
+    return new Map(own.map((each) => [ir.flow.main(`%${each.name}`)?.line, each]));
+  }, [payload, ir]);
+  const longest = [...measured.values()].reduce((most, each) => Math.max(most, each.ns ?? 0), 1);
+  const [cursor, hold] = useState<Cursor | null>(null);
+  const [query, setQuery] = useState("");
+  const [metadata, setMetadata] = useState(false);
+  useEffect(() => {
+    const value = ir.flow.main(`%${op.name}`);
+    hold(value ? { line: value.line, value } : null);
+  }, [op]);
+
+  function margin(line: number) {
+    const { ns = null, calls = null, location = null } = measured.get(line) ?? {};
+    const tip = [
+      "Its own time",
+      calls && `in ${plural(calls, "call")}`,
+      location && `from ${location}`,
+    ];
+    return (
+      <span class="measured" title={ns === null ? undefined : tip.filter(Boolean).join(" ")}>
+        <span style={{ width: `${(100 * (ns ?? 0)) / longest}%` }} />
+        {figure(ns, "ns")}
+      </span>
+    );
+  }
+
+  const centre = cursor && ir.flow.ops[cursor.line];
+  return (
+    <div class="explorer">
+      <div class="toolbar">
+        <code>{name}</code>
+        <span class="muted">Times are each op's own, over all its calls.</span>
+        <Controls {...{ metadata, setMetadata, query, setQuery }} />
+      </div>
+      <div class="panes">
+        <IrPane
+          {...{ ir, query, metadata, cursor, hold, margin }}
+          levels={null}
+          follow={false}
+          point={() => {}}
+        />
+      </div>
+      {centre && (
+        <Graph
+          ir={ir}
+          centre={centre}
+          choose={({ line, outputs }) => hold({ line, value: outputs[0] })}
+          detail={({ line }) => figure(measured.get(line)?.ns, "ns")}
+        />
+      )}
+    </div>
+  );
+}

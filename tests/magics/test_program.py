@@ -1,0 +1,351 @@
+"""%jaxpr and %hlo through a real shell: what is traced, what is left alone, and what is refused."""
+
+import jax
+import numpy as np
+import pytest
+from IPython.core.error import UsageError
+
+import jaxmagic
+from tests.support.programs import JAX_WORKLOADS, in_fresh_process, program
+
+SETUP = """
+import functools, jax, jax.numpy as jnp, numpy as np
+x, w = jnp.ones((4, 8)), jnp.ones((8, 8))
+ran = []
+
+def plain(x, w):
+    h = x @ w
+    return jnp.tanh(h).sum()
+
+f = jax.jit(plain)
+
+@functools.partial(jax.jit, static_argnames="n")
+def power(x, n, scale=1.0):
+    return x**n * scale
+
+@jax.jit
+def noisy(x):
+    jax.debug.callback(lambda: ran.append(1))
+    return x + 1
+
+class Model:
+    def __init__(self):
+        self.w, self.last = w, None
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def apply(self, x):
+        return x @ self.w
+
+    def step(self, x):
+        self.last = f(x, self.w).block_until_ready()
+        return self.last * 2
+
+model = Model()
+"""
+
+
+@pytest.fixture
+def nb(shell):
+    shell.run(SETUP)
+    return shell
+
+
+@pytest.fixture
+def compiled():
+    """The names of what XLA compiles, as JAX itself announces them."""
+    names = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax._src.monitoring._event_duration_secs_listeners.remove(listen)
+
+
+def names(report):
+    return [each.name for each in report.programs]
+
+
+def codes(report):
+    return [finding.code for finding in report.findings]
+
+
+@pytest.mark.parametrize(
+    ("call", "expected", "inputs"),
+    [
+        ("f(x, w)", ["plain"], ["x", "w"]),
+        ("y = f(x[:2], w=w * 2)", ["plain"], ["x", "w"]),
+        ("f(*[x, w]).block_until_ready()", ["plain"], ["x", "w"]),
+        ("y: float = jax.block_until_ready(f(x, w))", ["plain"], ["x", "w"]),
+        ("plain(x, w)", ["plain"], ["x", "w"]),
+        ("power(x, n=3, scale=2.0)", ["power"], ["x", "scale"]),
+        ("model.apply(x)", ["apply"], ["x"]),
+        ("model.step(x)", ["plain"], ["x", "w"]),
+        ("functools.partial(f, w=w)(x)", ["plain"], ["x", "w"]),
+        ("functools.partial(plain, w=w)(x)", ["plain"], ["x", "w"]),
+        ("jax.vmap(f, (0, None))(x, w)", ["plain"], ["x", "w"]),
+        ("jax.grad(plain)(x, w)", ["plain"], ["x", "w"]),
+        ("jax.grad(f)(x, w)", ["plain", "plain"], ["x", "w"]),
+        ("f(jax.ShapeDtypeStruct((9, 8), 'float32'), w)", ["plain"], ["x", "w"]),
+        ("plain(jax.ShapeDtypeStruct((9, 8), 'float32'), w)", ["plain"], ["x", "w"]),
+        ("f(np.ones((4, 8), 'float32'), w)", ["plain"], ["x", "w"]),
+        ("f(power(x, 2), w)", ["power", "plain"], ["x"]),
+        ("jnp.sort(x)", ["sort"], ["a"]),
+        ("(lambda x, k, s: x * s if k == 'a' else x)(x, 'a', 2.0)", ["<lambda>"], ["x", "s"]),
+        ("(lambda x, rate: x * 2 if rate > 0 else x)(x, 0.5)", ["<lambda>"], ["x"]),
+        ("f.trace(x, w)", ["plain"], ["x", "w"]),
+        ("f.lower(x, w)", ["plain"], ["x", "w"]),
+        ("f.lower(x, w).compile()", ["plain"], ["x", "w"]),
+        ("f.lower(x, w).compile()(x, w)", ["plain"], ["x", "w"]),
+        ("(lambda: f.lower(x, w))()", ["plain"], ["x", "w"]),
+    ],
+)
+def test_every_kind_of_call_gives_its_programs(nb, call, expected, inputs):
+    report = nb.report(f"%hlo {call}")
+    assert names(report) == expected
+    assert [each.name for each in report.inputs if each.program == 0] == inputs
+    assert all("ENTRY" in each.hlo for each in report.programs)
+    assert not {"placeholder-kept", "trace-stopped"} & set(codes(report))
+    assert "y" not in nb.ns
+    assert nb.ns["model"].last is None
+
+
+def test_the_texts_are_those_of_jax_itself(nb):
+    (found,) = nb.report("%hlo f(x, w)").programs
+    traced = nb.ns["f"].trace(nb.ns["x"], nb.ns["w"])
+    assert found.jaxpr == str(traced.jaxpr)
+    assert found.stablehlo == traced.lower().as_text()
+    assert found.hlo == traced.lower().compile().as_text()
+
+
+def test_jaxpr_compiles_only_when_asked(nb, compiled):
+    for call in ("f(x, w)", "plain(x, w)", "model.step(x)", "jax.vmap(f, (0, None))(x, w)"):
+        report = nb.report(f"%jaxpr {call}")
+        assert report.programs[0].hlo is None
+        assert "--compile" in report.unknown["programs.hlo"]
+    assert compiled == []
+    assert nb.report("%jaxpr --compile f(x, w)").programs[0].hlo
+    assert compiled == ["jit(plain)"]
+
+
+def test_the_real_call_finds_its_program_compiled(nb, compiled):
+    nb.run("%hlo f(x, w)")
+    assert float(nb.run("f(x, w)").value) == pytest.approx(32, rel=1e-4)
+    assert compiled == ["jit(plain)"]
+
+
+@pytest.mark.parametrize("call", ["noisy(x)", "noisy.__wrapped__(x)", "(lambda: noisy(x) + 1)()"])
+def test_no_program_runs(nb, call):
+    nb.run("import itertools\nclass Ran:\n    append = print\nran = Ran")
+    outcome = nb.run(f"%hlo -q {call}\njax.effects_barrier()")
+    assert outcome.output == ""
+    assert nb.run(f"{call}\njax.effects_barrier()").output == "1\n"
+
+
+def test_a_branch_on_a_result_stops_at_the_first_program(nb):
+    cell = nb.run("""
+        def decide(x):
+            if f(x, w) > 0:
+                return power(x, 2)
+    """)
+    report = nb.report("%jaxpr decide(x)")
+    assert names(report) == ["plain"]
+    (note,) = report.findings
+    assert (note.code, str(note.locations[0])) == ("trace-stopped", f"{cell.label}:2")
+    assert "%%jaxpr" in note.fix
+    assert names(nb.report("%%jaxpr\ndecide(x)")) == ["plain", "power"]
+
+
+def test_a_constant_made_while_tracing_is_real(nb):
+    nb.run("""
+        @jax.jit
+        def folded(y):
+            with jax.ensure_compile_time_eval():
+                c = power(x, 2)
+            return y + c
+    """)
+    assert names(nb.report("%hlo folded(x)")) == ["folded"]
+    np.testing.assert_array_equal(nb.run("folded(x)").value, np.full((4, 8), 2))
+
+
+def test_a_cache_that_keeps_a_placeholder_is_reported(nb):
+    nb.run("table = functools.cache(lambda: power(x, 2))")
+    assert "placeholder-kept" in codes(nb.report("%jaxpr f(table(), w)"))
+
+
+def test_debug_settings_do_not_make_the_call_run(nb):
+    with jax.debug_nans(True), jax.disable_jit():
+        report = nb.report("%jaxpr f(x, w)")
+    assert (names(report), codes(report)) == (["plain"], [])
+
+
+def test_stages_by_name_say_what_they_lack(nb):
+    nb.run("lowered = f.lower(x, w); built = {'c': lowered.compile()}")
+    report = nb.report("%jaxpr lowered")
+    assert report.programs[0].stablehlo == nb.ns["lowered"].as_text()
+    assert "keeps no jaxpr" in report.unknown["programs.jaxpr"]
+    assert "stablehlo.dot_general" in str(report)
+    (found,) = nb.report("%hlo built['c']").programs
+    assert (found.hlo, found.matmul_flops) == (nb.ns["built"]["c"].as_text(), 2 * 4 * 8 * 8)
+
+
+def test_symbolic_shapes_have_a_jaxpr_and_no_flops(nb):
+    nb.run("batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape('b, 8'), 'float32')")
+    report = nb.report("%jaxpr f(batch, w)")
+    assert "f32[b,8]" in report.programs[0].jaxpr
+    assert report.programs[0].flops is None
+    assert "symbolic" in report.unknown["programs.flops"]
+
+
+def test_the_cell_form_runs_and_counts_warm_calls(nb):
+    nb.run("f(x, w); aot = power.lower(x, 2).compile()")
+    outcome = nb.run("""
+        %%hlo
+        for i in range(3):
+            total = f(jnp.sin(x), w)
+        f(x[:2], w), aot(x), aot(x)
+        jax.lax.scan(lambda c, row: (c + row, None), w[0], w)
+        i
+    """)
+    report = jaxmagic.last()
+    assert outcome.value == 2
+    calls = [(each.name, each.calls) for each in report.programs]
+    assert calls == [("plain", 3), ("plain", 1), ("power", 2), ("scan", 1)]
+    sine = next(op for op in report.eager_ops if op.name == "sin")
+    assert (sine.calls, sine.types, str(sine.location)) == (3, "f32[4,8]", f"{outcome.label}:3")
+
+
+def test_a_failing_cell_reports_what_ran(nb):
+    outcome = nb.attempt("%%jaxpr\ny = f(x, w)\n1 / 0")
+    assert isinstance(outcome.error, ZeroDivisionError)
+    assert "y" in nb.ns
+    assert names(jaxmagic.last()) == ["plain"]
+
+
+@pytest.mark.parametrize("cell", ["%%jaxpr --disable-jit\nf(x, w)", "%jaxpr --disable-jit f(x, w)"])
+def test_disable_jit_shows_each_op(nb, cell):
+    report = nb.report(cell)
+    assert names(report) == ["dot_general", "tanh", "reduce_sum"]
+    assert [each.location.text for each in report.programs][0] == "h = x @ w"
+    assert not jax.config.jax_disable_jit
+
+
+@pytest.mark.parametrize("jit", ["", "@jax.jit"])
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("return x @ x", TypeError),
+        ("return x if x.sum() > 0 else -x", jax.errors.TracerBoolConversionError),
+        ("raise KeyError('mine')", KeyError),
+    ],
+)
+def test_an_untraceable_call_fails_with_the_users_error(nb, jit, body, kind):
+    nb.run(f"{jit}\ndef broken(x):\n    {body}")
+    outcome = nb.attempt("%hlo broken(x)")
+    assert isinstance(outcome.error, kind)
+    assert body in outcome.output
+    assert "_src/measure" not in outcome.output
+    assert "During handling" not in outcome.output
+
+
+@pytest.mark.parametrize("code", ["", "x", "f", "x + 1", "import os", "f(x, w); f(x, w)", "3"])
+def test_what_is_no_call_gets_one_line(nb, code):
+    error = nb.attempt(f"%jaxpr {code}").error
+    assert isinstance(error, UsageError)
+    assert str(error).endswith("f(x)")
+    assert "\n" not in str(error)
+
+
+def test_the_text_form_is_the_ir_under_the_summary(nb, tmp_path):
+    for flag, stage in (("", "hlo"), ("--stablehlo", "stablehlo")):
+        report = nb.report(f"%hlo {flag} --save {tmp_path}/ir.txt f(x, w)")
+        summary, ir, _ = (
+            (tmp_path / "ir.txt").read_text().partition(getattr(report.programs[0], stage).rstrip())
+        )
+        assert ir
+        assert "h = x @ w" in summary
+
+
+def test_diff_takes_a_variable_or_a_file(nb, tmp_path):
+    nb.run(f"%hlo -v before --save {tmp_path}/before.json f(x, w)")
+    assert jaxmagic.load(tmp_path / "before.json") == nb.ns["before"]
+    nb.run("\n\ndef again(x, w):\n    return jnp.tanh(x @ w).sum()")
+    same = nb.report("%hlo --diff before again(x, w)")
+    assert [change.diff for change in same.changes] == ["", "", ""]
+    nb.run("def other(x, w):\n    return jnp.sin(x @ w).sum()")
+    outcome = nb.run(f"%jaxpr --diff {tmp_path}/before.json other(x, w)")
+    assert "-d:f32[4,8] = tanh c\n+d:f32[4,8] = sin c\n" in outcome.output
+    for bad in ("nothing", "x"):
+        assert isinstance(nb.attempt(f"%%hlo --diff {bad}\nran.append(1)").error, UsageError)
+    assert nb.ns["ran"] == []
+
+
+def test_python_forms(nb):
+    f, x, w = (nb.ns[name] for name in "fxw")
+    assert jaxmagic.jaxpr(f)(x, w=w).programs[0].hlo is None
+    report = jaxmagic.hlo(f)(x, w)
+    assert report.programs[0].hlo == jaxmagic.hlo(f.lower(x, w).compile())().programs[0].hlo
+    assert jaxmagic.hlo(f, diff=report)(x[:2], w).changes[0].figures["flops"][1] < 400
+    with pytest.raises(jaxmagic.Error, match=r"jaxmagic.hlo\(f\)\(x\)"):
+        jaxmagic.hlo(f(x, w))
+
+
+def leaves(namespace):
+    state = [namespace.get(name) for name in ("state", "params", "model", "optimizer", "opt_state")]
+    return [leaf for leaf in jax.tree.leaves(state) if isinstance(leaf, jax.Array)]
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+@pytest.mark.parametrize("name", [name for name in JAX_WORKLOADS if name != "sharded_matmul"])
+def test_workloads_in_both_magics_and_forms(shell, name):
+    workload = program(name)
+    cell = shell.run(workload.source)
+    before = leaves(shell.ns)
+    traced = [shell.report(f"%{magic} -q {workload.statement}") for magic in ("jaxpr", "hlo")]
+    assert list(map(id, leaves(shell.ns))) == list(map(id, before))
+    assert not any(leaf.is_deleted() for leaf in before)
+    del before
+    ran = [shell.report(f"%%{magic} -q\n{workload.statement}") for magic in ("hlo", "jaxpr")]
+    assert ran[0].programs[0].hlo == traced[1].programs[0].hlo
+    assert not any(row.count for row in ran[0].compiles if not row.builtin)
+    for report in traced + ran:
+        assert len(report.programs) == 1
+        assert not [f for f in report.findings if f.code.startswith(("placeholder", "trace-"))]
+        assert not [each.name for each in report.inputs if "<" in each.name]
+        assert {row.location.file for row in report.equations if row.flops} == {cell.label}
+    fusions = traced[1].fusions
+    assert sum(bool(fusion.locations) for fusion in fusions) > 0.6 * len(fusions)
+    if name in ("nnx_transformer", "equinox_convnet"):
+        for each in traced[0].inputs:
+            assert eval(each.name, shell.ns).shape is not None
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_collectives_on_eight_devices(tmp_path):
+    script = """
+        from tests.support.programs import program
+        from tests.support.shell import Shell
+
+        shell, workload = Shell(), program("sharded_matmul")
+        shell.run(workload.source)
+        for function in ("automatic", "manual"):
+            for magic in ("%jaxpr ", "%%jaxpr\\n", "%%hlo\\n", "%hlo "):
+                report = shell.report(f"{magic}{function}(x, w_up, w_down)")
+                assert report.programs[0].devices == 8
+                assert report.programs[0].matmul_flops == 2 * 2 * 256 * 512 * 2048
+            (reduction,) = [row for row in report.transfers if row.kind == "collective"]
+            assert (reduction.opcode, reduction.bytes) == ("all-reduce", 128 * 512 * 4)
+        shell.run("like = jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding)")
+        abstract = shell.report("%hlo manual(like, w_up, w_down)")
+        assert abstract.programs[0].hlo == report.programs[0].hlo
+        shell.run("total = lambda *args: automatic(*args).sum()")
+        assert len(shell.report("%hlo jax.grad(total)(x, w_up, w_down)").programs) == 2
+        shell.run("mapped = jax.pmap(lambda v: jax.lax.psum(v, 'i'), 'i')")
+        (reduction,) = shell.report("%hlo mapped(np.ones((8, 4), 'float32'))").transfers
+        assert reduction.opcode == "all-reduce"
+    """
+    in_fresh_process(script, tmp_path)
