@@ -10,7 +10,7 @@ os.environ["JAXMAGIC_STRICT"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.shell", "tests.support.kernel"]
+pytest_plugins = ["tests.support.shell", "tests.support.kernel", "tests.support.browser"]
 
 
 @pytest.fixture(scope="session")

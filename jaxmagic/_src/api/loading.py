@@ -13,6 +13,8 @@ from jaxmagic._src.readers import files
 from jaxmagic._src.report import Report
 
 _JSON_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+# How `save` begins a file. What follows is users' text, which can look like any format's mark.
+_SAVED = re.compile(_JSON_OBJECT.pattern + rb'\s*"format"')
 
 
 def _read_trace(path: Path) -> Record:
@@ -27,13 +29,18 @@ def _read_trace(path: Path) -> Record:
 def read(path: Path) -> Record:
     from jaxmagic._src.api import torch_import
     from jaxmagic._src.readers import xspace
+    from jaxmagic._src.readers.torch import chrome
 
-    if path.is_dir():
-        return _read_trace(path)
+    if os.path.isdir(path):  # noqa: PTH112 (Path's raises for a name that is too long)
+        from_torch = torch_import.traces_in(path) and not any(path.rglob("*.xplane.pb"))
+        return torch_import.read_file(path) if from_torch else _read_trace(path)
     head = files.read_head(path)
-    if xspace.is_xspace(head) or xspace.is_jax_json(head) or ".xplane.pb" in path.name:
+    saved = _SAVED.match(head)
+    if not saved and (
+        xspace.is_xspace(head) or xspace.is_jax_json(head) or ".xplane.pb" in path.name
+    ):
         return _read_trace(path)
-    if _JSON_OBJECT.match(head) and b'"traceEvents"' not in head:
+    if saved or (_JSON_OBJECT.match(head) and not chrome.is_chrome_trace(head)):
         document = files.parse_json(files.read_bytes(path), str(path))
         if codec.is_report(document):
             try:

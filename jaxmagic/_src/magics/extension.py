@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
 
 from jaxmagic._src.api import runs
-from jaxmagic._src.magics import commands
+from jaxmagic._src.magics import commands, interrupts
 from jaxmagic._src.magics.magic import Magic
 from jaxmagic._src.measure import recorder, sources
 from jaxmagic._src.model.errors import Error
@@ -47,7 +47,8 @@ def _entry_point(defaults: Magic) -> Callable[..., object]:
         for name in defaults.trait_names(config=True):
             setattr(call, name, getattr(defaults, name))
         try:
-            return call.invoke(line, body, local_ns)
+            with interrupts.kept_out_of_cleanup():
+                return call.invoke(line, body, local_ns)
         except BaseException as error:
             if isinstance(error, Error) and not _passed_user_code(error):
                 raise UsageError(str(error)) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from jaxmagic._src.jax_compat import profiler
 from jaxmagic._src.measure import environment, sources
 from jaxmagic._src.measure.compiles.log import Log
-from jaxmagic._src.measure.profile import host_events, launches, notes, phases
+from jaxmagic._src.measure.profile import host_events, launches, notes, numpy_waits, phases
 from jaxmagic._src.measure.profile.calling_thread import CallingThread
 from jaxmagic._src.measure.profile.host_events import HostEvent
 from jaxmagic._src.measure.profile.host_lines import HostTimes, LineWait, key_of, users_waits
@@ -15,6 +15,7 @@ from jaxmagic._src.measure.profile.line_clock import LineClock, stamp_cost_ns
 from jaxmagic._src.measure.profile.line_tracing import Tracing
 from jaxmagic._src.measure.profile.spans import Spans, joined, paint
 from jaxmagic._src.measure.summary import ProgramWatch
+from jaxmagic._src.measure.traced_lines import traced_lines
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.profile import Phase, Profile
 from jaxmagic._src.model.record import Finding, Location
@@ -57,7 +58,10 @@ class _Locator:
 class _Assembly:
     def __init__(self, seen: Observed, trace: Trace) -> None:
         self.seen, self.trace, self.locate = seen, trace, _Locator()
-        self.thread = thread = CallingThread.read(trace, seen.clock_readings)
+        thread = CallingThread.read(trace, seen.clock_readings)
+        whole = numpy_waits.from_their_start(thread, trace.runs.start_ns, seen.clock)
+        self.inferred_waits = bool((whole.start < thread.unhooked_waits.start).any())
+        self.thread = thread = replace(thread, unhooked_waits=whole)
         self.window = seen.start_ns + thread.offset_ns, seen.end_ns + thread.offset_ns
         spans = seen.compiles.spans() if seen.compiles else []
         kinds: tuple[Phase, ...] = ("trace", "lower", "compile")
@@ -80,6 +84,10 @@ class _Assembly:
             window=self.window,
             hlo_text=profiler.hlo_text,
             progress=say,
+            traced=traced_lines(
+                ((name, jaxpr) for name, jaxpr, _ in seen.log.programs), self.locate
+            ),
+            backend=environment.current().backend,
         )
 
     def with_phases(self, profile: Profile) -> Profile:
@@ -95,8 +103,12 @@ class _Assembly:
             code_end_ns=self.seen.code_end_ns + thread.offset_ns,
             end_ns=self.window[1],
         )
-        estimated = ("phases.dispatch", "phases.wait") if queued.size else ()
-        return replace(profile, phases=account, estimated=(*profile.estimated, *estimated))
+        estimated = [
+            *profile.estimated,
+            *(["phases.dispatch", "phases.wait"] if queued.size else []),
+        ]
+        estimated += ["phases.wait", "phases.python", "lines.wait_ns"] * self.inferred_waits
+        return replace(profile, phases=account, estimated=tuple(dict.fromkeys(estimated)))
 
     def with_host_lines(self, profile: Profile) -> Profile:
         times = HostTimes(self.seen.clock, self.waits, self.locate)
@@ -122,7 +134,7 @@ class _Assembly:
 
     def _host_events(self, times: HostTimes) -> Iterator[tuple[HostEvent, tuple[str, int] | None]]:
         thread, clock = self.thread, self.seen.clock
-        for site, start_ns, end_ns in clock.stays:
+        for site, start_ns, end_ns, _ in clock.stays:
             if key := times.key(clock.sites[site]):
                 span = start_ns + thread.offset_ns, end_ns + thread.offset_ns
                 yield HostEvent(*span, _LINES_LANE, f"{key[0]}:{key[1]}", "python"), key
@@ -135,12 +147,12 @@ class _Assembly:
 
     def notes(self, profile: Profile) -> Iterator[Finding]:
         seen, thread = self.seen, self.thread
+        used = joined(thread.calls, thread.transfers, thread.waits).start
+        code_end_ns = seen.code_end_ns + thread.offset_ns
         unhooked = set(thread.unhooked_waits.start.tolist())
         yield from notes.about_coverage(
             profile,
-            launched=bool(
-                len(self.trace.runs.program) or thread.transfers.size or seen.log.programs
-            ),
+            launched=bool(profile.compute_ns or (used < code_end_ns).any()),
             interrupted=seen.interrupted,
             unplaced_wait_ns=0 if seen.deep else _sum_ns(self.waits, unhooked),
         )

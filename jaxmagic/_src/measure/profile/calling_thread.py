@@ -10,9 +10,9 @@ from jax.profiler import TraceAnnotation
 from jaxmagic._src.measure.profile import host_log
 from jaxmagic._src.measure.profile.spans import Spans, joined
 from jaxmagic._src.readers.xspace import Trace
+from jaxmagic._src.readers.xspace.host import name_kind
 
 _CLOCK = "jaxmagic:clock"
-_TRANSFERS = ("DevicePut", "BatchedDevicePut", "BatchedCopyToDevice", "shard_args")
 # XLA writes this instant twice for each wait on a CPU: as it begins, and as it ends.
 _AWAIT = "CommonPjRtBuffer::Await"
 
@@ -45,16 +45,12 @@ class CallingThread:
     @classmethod
     def read(cls, trace: Trace, clock_readings: list[int]) -> "CallingThread":
         marks = trace.host.where(_CLOCK.__eq__)
-        order = np.argsort(marks.start_ns)
-        best = int(np.argmin(marks.duration_ns[order]))
-        mark, thread = order[best], int(marks.thread[0])
-        middle_ns = int(marks.start_ns[mark] + marks.duration_ns[mark] // 2)
+        best, thread = int(np.argmin(marks.duration_ns)), int(marks.thread[0])
+        middle_ns = int(marks.start_ns[best] + marks.duration_ns[best] // 2)
 
         def spans(wanted: Callable[[str], bool]) -> Spans:
             events = trace.host.where(wanted)
-            found = Spans(events.start_ns, events.start_ns + events.duration_ns)
-            found = found.take(events.thread == thread)
-            return found.take(np.argsort(found.start, kind="stable"))
+            return Spans(events.start_ns, events.end_ns).take(events.thread == thread)
 
         waits, final_wait = spans(host_log.WAIT.__eq__), spans(host_log.FINAL_WAIT.__eq__)
         return cls(
@@ -66,8 +62,8 @@ class CallingThread:
             unhooked_waits=_paired(spans(_AWAIT.__eq__), joined(waits, final_wait).merged()),
             final_wait=final_wait,
             own_work=spans(host_log.OWN_WORK.__eq__),
-            calls=spans(lambda name: name.startswith("PjitFunction(")).merged(),
-            transfers=spans(lambda name: name.startswith(_TRANSFERS)).merged(),
+            calls=spans(lambda name: name_kind(name) == "dispatch").merged(),
+            transfers=spans(lambda name: name_kind(name) == "transfer").merged(),
         )
 
 

@@ -1,6 +1,5 @@
 """Which of the user's lines launched each run in the trace."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +12,7 @@ from jaxmagic._src.measure.profile.line_clock import LineClock
 from jaxmagic._src.measure.profile.spans import Spans
 from jaxmagic._src.readers.intervals import distinct
 from jaxmagic._src.readers.xspace import Caller, Callers, Trace
-
-
-def _letters(name: str) -> str:
-    """XLA and JAX replace the odd characters in a program's name in different ways."""
-    return re.sub(r"[^A-Za-z0-9]", "", name)
+from jaxmagic._src.readers.xspace.launches import bare_name
 
 
 def _holds_user_code(jaxpr: Any, reader: origins.Origins) -> bool:
@@ -37,13 +32,13 @@ def _eager_test(log: HostLog, locate: origins.Locate) -> Callable[[str, int], bo
     by_name: dict[str, bool] = {}
     by_site: dict[tuple[str, int], bool] = {}
     for function, closed, site in log.programs:
-        jaxpr, name = jaxpr_text.opened(closed), _letters(f"jit{function}")
+        jaxpr, name = jaxpr_text.opened(closed), bare_name(f"jit{function}")
         definition = origins.definition_of(jaxpr.debug_info)
         eager = not ((definition and locate(*definition)) or _holds_user_code(jaxpr, reader))
         by_name[name] = by_name.get(name, True) and eager
         by_site[name, site] = by_site.get((name, site), True) and eager
     return lambda name, site: by_site.get(
-        (_letters(name), site), by_name.get(_letters(name), False)
+        (bare_name(name), site), by_name.get(bare_name(name), False)
     )
 
 

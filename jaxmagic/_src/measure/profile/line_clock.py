@@ -1,6 +1,6 @@
 """The calling thread's time by source line. Something else tells it when the line changes."""
 
-from time import perf_counter_ns
+from time import perf_counter_ns, thread_time_ns
 from typing import NamedTuple
 
 # Shorter stays on a line only add to its total, so a tight loop needs no memory.
@@ -16,11 +16,12 @@ class Site(NamedTuple):
 
 
 class Stay(NamedTuple):
-    """A stretch on one line."""
+    """A stretch on one line, for about `blocked_ns` of which the thread used no CPU."""
 
     site: int
     start_ns: int
     end_ns: int
+    blocked_ns: int
 
 
 class LineClock:
@@ -33,7 +34,7 @@ class LineClock:
         self.stamps = 0
         self.current = 0
         self._indexes: dict[Site, int] = {}
-        self._since_ns = 0
+        self._since_ns = self._checked_ns = self._cpu_ns = 0
 
     def index(self, site: Site) -> int:
         if site not in self._indexes:
@@ -47,7 +48,8 @@ class LineClock:
         self.totals_ns[:] = [0] * len(self.totals_ns)
         self.stays.clear()
         self.stamps = 0
-        self._since_ns = perf_counter_ns()
+        self._cpu_ns = thread_time_ns()
+        self._since_ns = self._checked_ns = perf_counter_ns()
 
     def stamp(self, site: int) -> None:
         """Charge the time since the last stamp to the current line, and move on to `site`."""
@@ -55,10 +57,17 @@ class LineClock:
         elapsed = now - self._since_ns
         self.totals_ns[self.current] += elapsed
         if elapsed > _LONG_NS:
-            self.stays.append(Stay(self.current, self._since_ns, now))
+            self._keep_stay(now, elapsed)
         self.current = site
         self._since_ns = now
         self.stamps += 1
+
+    def _keep_stay(self, now: int, elapsed: int) -> None:
+        # The CPU clock is a system call, too slow to read at every stamp.
+        cpu_ns = thread_time_ns()
+        blocked_ns = min(elapsed, (now - self._checked_ns) - (cpu_ns - self._cpu_ns))
+        self.stays.append(Stay(self.current, self._since_ns, now, max(blocked_ns, 0)))
+        self._checked_ns, self._cpu_ns = now, cpu_ns
 
 
 def stamp_cost_ns() -> float:

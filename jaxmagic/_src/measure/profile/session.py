@@ -44,6 +44,8 @@ def _observing(seen: Observed, frame: FrameType | None) -> Iterator[None]:
         seen.compiles = stack.enter_context(recorder.recording())
         seen.clock_readings = mark_clock()
         stack.enter_context(seen.log.listening())
+        if not seen.deep:
+            stack.enter_context(seen.watch.sampling())
         try:
             with following(seen.clock, frame, deep=seen.deep) as seen.tracing:
                 seen.start_ns = perf_counter_ns()
