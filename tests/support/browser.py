@@ -108,9 +108,10 @@ class Server:
             self.port = probe.getsockname()[1]
         self.token = secrets.token_hex(16)
         self.log = home / "server.log"
+        self.environment = self._environment(home)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                self._command(), env=self._environment(home), stdout=log, stderr=log
+                self._command(), env=self.environment, stdout=log, stderr=log
             )
         try:
             self._wait_until_up()
@@ -148,6 +149,14 @@ class Server:
             assert self.process.poll() is None, self.log.read_text(errors="replace")
             assert time.monotonic() < deadline, "the Jupyter server did not start"
             time.sleep(0.1)
+
+    def trust(self, name):
+        command = [
+            sys.executable,
+            "-c",
+            "from nbformat.sign import TrustNotebookApp as App; App.launch_instance()",
+        ]
+        subprocess.run([*command, self.folder / name], env=self.environment, check=True)
 
     def url(self, path):
         return f"http://127.0.0.1:{self.port}/{path}?token={self.token}"

@@ -23,9 +23,9 @@ from jaxmagic._src.model.record import Finding, Record
 MIME_TYPE = "application/vnd.jaxmagic.report+json"
 
 # Together about 300 kB in the file, where base64 takes four bytes for three.
-_TEXT_BYTES = 24_000
-_HTML_BYTES = 64_000
-_COPY_BYTES = 150_000
+_TEXT_BYTES = 20_000
+_HTML_BYTES = 75_000
+_COPY_BYTES = 145_000
 
 
 def show(record: Record, *, text: bool = False, presentation: Presentation | None = None) -> None:

@@ -140,6 +140,8 @@ def _body(block: v.Block, width: int) -> list[str]:
 def _table(table: v.Table, room: int) -> list[str]:
     """To fit, text columns narrow and then the bars go. A figure is never cut."""
     columns = [column for column in rows.filled(table.columns) if not column.detail]
+    barred = next((column for column in columns if column.bar), None)
+    columns = [replace(column, bar=column is barred) for column in columns]
     cells, widths = _measured(table, columns, room, _NARROW)
     if _total(widths) > room:
         columns = [replace(column, bar=False) for column in columns]

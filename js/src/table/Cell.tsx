@@ -10,13 +10,16 @@ interface Props {
   /** The value of a full bar. */
   scale: number;
   tint?: string | null;
+  /** The row stands for all that the others leave: it has no bar, and is not code. */
+  remainder?: boolean;
 }
 
-export function CellContent({ column, value, scale, tint }: Props) {
+export function CellContent({ column, value, scale, tint, remainder }: Props) {
   const { unit, bar, title } = column;
   const text = figure(value, unit);
   if (isNumber(unit)) {
-    const length = typeof value === "number" ? Math.min(1, Math.abs(value) / scale) : 0;
+    const length =
+      typeof value === "number" && !remainder ? Math.min(1, Math.abs(value) / scale) : 0;
     return (
       <>
         <span class={`figure ${value === 0 ? "zero" : ""}`}>{text}</span>
@@ -35,7 +38,7 @@ export function CellContent({ column, value, scale, tint }: Props) {
     <>
       {unit === "category" && text && <i class="swatch" style={{ background: colour(value) }} />}
       <span class={`clip ${look}`} title={String(value ?? "")}>
-        {title === "source" ? <Python text={text} /> : text.replaceAll("\n", " ")}
+        {title === "source" && !remainder ? <Python text={text} /> : text.replaceAll("\n", " ")}
       </span>
     </>
   );

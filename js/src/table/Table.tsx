@@ -160,7 +160,8 @@ function TableRow({ table, slots, scales, nested, row, selected, fold, click }: 
             <CellContent
               column={table.columns[column]}
               value={cell(table, node, column)}
-              scale={pinned ? Infinity : scales[column]}
+              scale={scales[column]}
+              remainder={pinned}
               tint={tint}
             />
           )}

@@ -10,6 +10,7 @@ from jaxmagic._src.model.events import EVENT_KINDS, Events
 from jaxmagic._src.readers.intervals import Cover, Ints
 
 _WORK = [EVENT_KINDS.index(kind) for kind in ("op", "kernel", "transfer")]
+_CALLING = [EVENT_KINDS.index(kind) for kind in ("python", "wait", "dispatch")]
 _COMPILE, _RUNTIME = EVENT_KINDS.index("compile"), EVENT_KINDS.index("runtime")
 _MOST_GAPS = 400
 _FEWEST_GAPS = 20
@@ -40,6 +41,13 @@ def devices_of(events: Events) -> dict[Device, list[int]]:
 def is_work(events: Events) -> NDArray[np.bool_]:
     on_device = np.array([lane.kind == "device" for lane in events.lanes], bool)
     return np.isin(np.arange(len(EVENT_KINDS)), _WORK)[events.kind] & on_device[events.lane]
+
+
+def calling_lanes(events: Events) -> NDArray[np.bool_]:
+    """For each lane, whether it is a thread that runs Python, launches work or waits for it."""
+    calling = np.zeros(len(events.lanes), bool)
+    calling[events.lane[np.isin(np.arange(len(EVENT_KINDS)), _CALLING)[events.kind]]] = True
+    return calling
 
 
 def idle_gaps(events: Events) -> Iterator[tuple[Device, list[Gap]]]:
@@ -82,28 +90,30 @@ class _Host:
         overlap = np.minimum(start + events.duration_ns[rows], until) - np.maximum(start, since)
         rows, overlap = rows[overlap > 0], overlap[overlap > 0]
 
-        def main(among: NDArray[np.bool_]) -> int:
-            return self._main(rows[among], overlap[among], until - since)
+        def explaining(among: NDArray[np.bool_]) -> list[int]:
+            return self._explaining(rows[among], overlap[among], (since, until))
 
-        # The runtime's own threads are often busy with something else, so they come last.
+        # The inside of a compile says less than that it is one, and the runtime's own threads are
+        # often busy with something else.
         kind = events.kind[rows]
-        causes = (main(among) for among in (kind == _COMPILE, kind != _RUNTIME, kind == _RUNTIME))
-        cause = next((row for row in causes if row >= 0), -1)
-        return Gap(since, until, cause, main(events.line[rows] >= 0))
+        causes = explaining(kind == _COMPILE)[::-1] or explaining(kind != _RUNTIME)
+        causes = causes or explaining(kind == _RUNTIME)
+        lines = explaining(events.line[rows] >= 0)
+        return Gap(since, until, causes[0] if causes else -1, lines[0] if lines else -1)
 
-    def _main(self, rows: Ints, overlap: Ints, gap_ns: int) -> int:
-        """Of the names whose events fill half the gap, the one whose events are innermost."""
+    def _explaining(self, rows: Ints, overlap: Ints, gap: tuple[int, int]) -> list[int]:
+        """One event for each name whose events fill half the gap, the innermost first."""
         if not len(rows):
-            return -1
-        events = self._events
+            return []
+        events, gap_ns = self._events, gap[1] - gap[0]
         key = events.name[rows].astype(np.int64) << 32 | (events.line[rows] + 1)
         _, group = np.unique(key, return_inverse=True)
         filling = np.flatnonzero(2 * np.bincount(group, overlap) >= gap_ns)
-        best, best_ns = -1, 0
+        found = []
         for members in (rows[group == name] for name in filling):
             start, duration = events.start_ns[members], events.duration_ns[members]
             # Events of one name can nest, or run on several threads.
-            covered_ns = Cover(start, start + duration).total
-            if 2 * covered_ns >= gap_ns and (best < 0 or covered_ns < best_ns):
-                best, best_ns = int(members[duration.argmax()]), covered_ns
-        return best
+            cover = Cover(start, start + duration)
+            if 2 * int(np.diff(cover.before(np.array(gap)))[0]) >= gap_ns:
+                found.append((cover.total, int(members[duration.argmax()])))
+        return [row for _, row in sorted(found)]

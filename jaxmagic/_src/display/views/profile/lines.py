@@ -12,6 +12,8 @@ from jaxmagic._src.model.profile import Line, Profile
 from jaxmagic._src.model.record import Location
 
 _MOST_FILES = 20
+# Libraries name scopes of their own. Below this share of the op time, text leaves them out.
+_TRACE_AMOUNT = 0.01
 _FORWARD = "The share of all op time that this takes outside the backward pass."
 _BACKWARD = "The share of all op time that the gradient of this takes."
 _HOST = "The calling thread's time here: Python, compiling, dispatch and waiting."
@@ -40,7 +42,10 @@ def lines_tabs(profile: Profile) -> list[Tab]:
     if functions.size - functions.pinned > 1:
         options.append(Tab("Functions", [functions]))
     if scopes:
-        options.append(Tab("Scopes", [scopes]))
+        scoped_ns = sum(op.compute_ns or 0 for op in profile.ops if op.scope)
+        options.append(
+            Tab("Scopes", [scopes], static=scoped_ns > _TRACE_AMOUNT * (profile.compute_ns or 0))
+        )
     return [Tab("Lines", [Choice(options)] if options[1:] else options[0].blocks)]
 
 
@@ -56,16 +61,15 @@ def _figures(profile: Profile, lines: Sequence[Line]) -> list[Column]:
     backward = fractions((line.backward_ns or None for line in lines), profile)
     host = [line.host_ns or None for line in lines]
     waiting = [line.wait_ns or None for line in lines]
-    waits = [line.waits or None for line in lines]
-    inferred = [line.borrowed_ns or None for line in lines]
+    share, time = share_columns([line.compute_ns or None for line in lines], profile)
     return [
-        *share_columns([line.compute_ns or None for line in lines], profile),
+        share,
+        # With so many figures beside it, the code would have no room.
+        replace(time, detail=split and any(host)),
         Column("forward", forward, "share", _FORWARD, summed=True, key="forward"),
         Column("backward", backward, "share", _BACKWARD, summed=True, key="backward"),
         Column("host", host, "ns", _HOST, bar=True, colour="python", summed=True, key="host"),
         Column("waiting", waiting, "ns", _WAITING, summed=True, key="wait"),
-        Column("waits", waits, "count", _WAITS, summed=True, detail=True),
-        Column("inferred", inferred, "ns", _INFERRED, summed=True, detail=True),
     ]
 
 
@@ -74,9 +78,10 @@ def _ranking(profile: Profile, ranked: list[Numbered], rest: list[Numbered]) -> 
     lines = [line for _, line in ranked + rest]
     places = [line.location for line in lines]
     texts = [(at.text or at.function or "").strip() if at else "not attributed" for at in places]
-    figures = _figures(profile, lines)
+    waits = [line.waits or None for line in lines]
+    inferred = [line.borrowed_ns or None for line in lines]
     columns = [
-        *(column for column in figures if not column.detail),
+        *_figures(profile, lines),
         Column(
             "line",
             [at and str(at) for at in places],
@@ -85,7 +90,8 @@ def _ranking(profile: Profile, ranked: list[Numbered], rest: list[Numbered]) -> 
             key="line",
         ),
         Column("source", texts, "code", _SOURCE),
-        *(column for column in figures if column.detail),
+        Column("waits", waits, "count", _WAITS, summed=True, detail=True),
+        Column("inferred", inferred, "ns", _INFERRED, summed=True, detail=True),
         Column(
             "function",
             [at and at.function for at in places],

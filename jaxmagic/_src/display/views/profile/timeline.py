@@ -13,7 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.display.view import Custom, Tab
-from jaxmagic._src.display.views.profile.idle import Device, Gap, devices_of, idle_gaps, is_work
+from jaxmagic._src.display.views.profile.idle import (
+    Device,
+    Gap,
+    calling_lanes,
+    devices_of,
+    idle_gaps,
+    is_work,
+)
 from jaxmagic._src.display.views.profile.steps import outliers
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
 from jaxmagic._src.model.profile import PHASES, Profile
@@ -27,7 +34,6 @@ _COLOURS = {
     "wait": "wait",
     "dispatch": "dispatch",
 }
-_CALLING = [EVENT_KINDS.index(kind) for kind in ("python", "compile", "wait", "dispatch")]
 _STEPS = Lane(name="steps", kind="host")
 
 
@@ -163,8 +169,7 @@ def _label(lane: Lane, *, several_hosts: bool) -> str:
 def _lane_order(events: Events, lanes: list[Lane], devices: list[Device]) -> list[int]:
     """Steps, then for each host: the threads that run Python, the devices, the other threads."""
     hosts = list(dict.fromkeys(lane.host for lane in events.lanes))
-    calling = np.zeros(len(lanes), bool)
-    calling[events.lane[np.isin(np.arange(len(EVENT_KINDS)), _CALLING)[events.kind]]] = True
+    calling = calling_lanes(events)
     counts = np.bincount(events.lane, minlength=len(lanes))
 
     def key(index: int) -> tuple[int, ...]:

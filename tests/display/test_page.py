@@ -1,0 +1,207 @@
+"""The tables, the timeline and the flame graph in Chromium, on a saved page."""
+
+import re
+
+import pytest
+
+from tests.display.samples import HOSTILE, crowded, training
+
+pytestmark = [pytest.mark.browser, pytest.mark.slow, pytest.mark.pure]
+
+MATMUL_BLUE, ELEMENTWISE_ORANGE = [0x4C, 0x86, 0xC6], [0xE9, 0x97, 0x3F]
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=20_000)
+    return expect(locator)
+
+
+def open_tab(root, title):
+    root.get_by_role("tab", name=re.compile(f"^{title}")).first.click()
+    return root.locator("[role=tabpanel]:visible")
+
+
+def rows(panel):
+    return panel.locator(".row:not(.head)")
+
+
+class Timeline:
+    """The sample's timeline, which spans 100 ms."""
+
+    def __init__(self, root):
+        self.panel, self.page = open_tab(root, "Timeline"), root.page
+        self.canvas = self.panel.locator("canvas")
+        self.view = self.panel.locator(".timeline-view")
+        self.marks = self.panel.locator(".timeline-marks")
+
+    def point(self, percent, lane=None):
+        """In a lane's first row, or on the ruler."""
+        box = self.canvas.bounding_box()
+        label = lane and self.panel.get_by_title(lane, exact=True).bounding_box()
+        return box["x"] + box["width"] * percent / 100, (label or box)["y"] + 8
+
+    def drag(self, start, end):
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=3)
+        self.page.mouse.up()
+
+    def pixel(self, percent, lane):
+        """Red, green, blue and opacity, just above the text."""
+        return self.canvas.evaluate(
+            """(canvas, [x, y]) => {
+                const box = canvas.getBoundingClientRect();
+                return [...canvas.getContext("2d").getImageData(x - box.x, y - box.y - 7, 1, 1).data];
+            }""",
+            self.point(percent, lane),
+        )
+
+
+@pytest.fixture
+def root(window, tmp_path):
+    return window.open_report(training(), tmp_path)
+
+
+def test_the_page_is_one_file_that_asks_for_nothing(window, root):
+    expect(root).to_contain_text("100 ms wall time")
+    assert [url for url in window.requests if not url.startswith("data:")] == [window.page.url]
+
+
+def test_without_javascript_the_page_has_the_figures(browser, window, root):
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto(window.page.url)
+        expect(page.get_by_text("y = x @ w")).to_be_visible()
+
+
+def test_a_table_sorts_and_groups(root):
+    ops = open_tab(root, "Ops")
+    expect(rows(ops)).to_contain_text(["dot.1", "tanh.2"])
+    ops.get_by_role("button", name="category").click()
+    expect(rows(ops)).to_contain_text(["tanh.2", "dot.1"])
+    ops.get_by_role("tab", name="program").click()
+    expect(rows(ops)).to_have_text([re.compile(r"100%40\.0 msjit_f2")])
+
+
+def test_a_long_table_draws_few_rows_and_filters(window, tmp_path):
+    profile = crowded(100_000, 10)
+    root = window.open_report(profile, tmp_path)
+    assert 10 < rows(root).count() < 60
+    root.get_by_role("treegrid").press("End")
+    least = min(profile.ops, key=lambda op: op.compute_ns)
+    expect(rows(root).last).to_contain_text(least.name)
+    expect(rows(root).last).to_be_in_viewport()
+    root.get_by_label("Filter").fill("fusion.9999")
+    expect(root.get_by_role("status")).to_contain_text("11 of 100,000 rows")
+
+
+def test_events_are_drawn_where_they_ran_and_tell_what_they_are(root):
+    timeline = Timeline(root)
+    assert timeline.pixel(11, "gpu:0") == [*MATMUL_BLUE, 255]
+    assert timeline.pixel(15, "gpu:0") == [*ELEMENTWISE_ORANGE, 255]
+    assert timeline.pixel(4, "gpu:0")[3] == 0
+    root.page.mouse.move(*timeline.point(11, "gpu:0"))
+    expect(root.get_by_role("tooltip")).to_contain_text(re.compile(r"dot\.1 6\.00 ms.*y = x @ w"))
+    root.page.mouse.move(*timeline.point(75, "gpu:0 idle"))
+    expect(root.get_by_role("tooltip")).to_contain_text(
+        re.compile(r"idle: load 28\.0 ms.*x = load")
+    )
+
+
+def test_the_timeline_zooms_and_pans(root):
+    timeline, page = Timeline(root), root.page
+    expect(timeline.view).to_have_text("100 ms from 0 ms")
+    root.get_by_role("button", name="Zoom in").click()
+    expect(timeline.view).to_have_text("50.0 ms from 25.0 ms")
+    assert timeline.pixel(4, "gpu:0")[:3] == MATMUL_BLUE
+    timeline.drag(timeline.point(60, "python"), timeline.point(40, "python"))
+    expect(timeline.view).to_have_text("50.0 ms from 35.0 ms")
+    page.keyboard.press("d")
+    page.keyboard.press("d")
+    expect(timeline.view).to_have_text("50.0 ms from 50.0 ms")
+    page.keyboard.press("0")
+    page.mouse.move(*timeline.point(80, "python"))
+    page.mouse.wheel(0, -200)
+    expect(timeline.view).to_have_text("100 ms from 0 ms")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -200)
+    expect(timeline.view).to_have_text("50.0 ms from 40.0 ms")
+
+
+def test_a_range_gives_its_totals(root):
+    timeline = Timeline(root)
+    timeline.drag(timeline.point(11), timeline.point(36))
+    # Half of one matmul and all of the next, and two of the other op.
+    expect(timeline.panel.locator(".busy")).to_have_text(
+        re.compile(r"gpu:0 busy 13\.[01] ms \(52%\)")
+    )
+    expect(rows(timeline.panel).filter(has_text="dot.1")).to_contain_text(
+        re.compile(r"36%9\.0\d ms2dot")
+    )
+    expect(rows(timeline.panel).filter(has_text="tanh.2")).to_contain_text("16%4.00 ms2tanh")
+    root.page.keyboard.press("Escape")
+    expect(rows(timeline.panel)).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    ("tabs", "row", "label"),
+    [
+        (["Ops"], "tanh.2", "tanh.2"),
+        (["Lines"], "tanh(y)", "In[2]:3"),
+        (["Lines", "Source"], "tanh(y)", "In[2]:3"),
+    ],
+)
+def test_selecting_a_row_marks_its_events(root, tabs, row, label):
+    for tab in tabs:
+        panel = open_tab(root, tab)
+    rows(panel).filter(has_text=row).click()
+    timeline = Timeline(root)
+    expect(timeline.marks).to_have_text(f"5 events of {label}")
+    assert timeline.pixel(15, "gpu:0")[3] == 255
+    assert timeline.pixel(11, "gpu:0")[3] < 80
+
+
+def test_clicking_an_event_selects_its_row(root):
+    root.page.mouse.click(*Timeline(root).point(15, "gpu:0"))
+    ops = open_tab(root, "Ops")
+    expect(ops.locator(".row[aria-selected=true]")).to_contain_text("tanh.2")
+    ops.get_by_role("button", name="Show in timeline").click()
+    expect(root.locator("canvas")).to_be_visible()
+
+
+def test_search_steps_through_its_matches_by_keyboard(root):
+    timeline = Timeline(root)
+    root.get_by_label("Filter").fill("TANH")
+    expect(timeline.marks).to_have_text('5 events of "TANH"')
+    for key, start in [("n", "14.0 ms"), ("n", "30.0 ms"), ("p", "14.0 ms"), ("p", "98.0 ms")]:
+        root.get_by_role("application").press(key)
+        expect(root.locator(".timeline-event")).to_contain_text(f"at {start}")
+
+
+def test_selecting_a_step_shows_it_in_the_timeline(root):
+    rows(open_tab(root, "Steps")).filter(has_text="outlier").click()
+    expect(Timeline(root).panel).to_contain_text("Selected: 36.0 ms from 64.0 ms")
+
+
+def test_the_flame_graph_is_to_scale_and_zooms(root):
+    flame = open_tab(root, "Flame graph")
+    whole, matmul = (flame.get_by_role("button", name=name) for name in ("all op time", "x @ w"))
+    width = whole.bounding_box()["width"]
+    assert matmul.bounding_box()["width"] == pytest.approx(0.75 * width, abs=1)
+    matmul.click()
+    expect(flame.get_by_role("status")).to_contain_text("75% 30.0 ms")
+    assert matmul.bounding_box()["width"] == pytest.approx(width, abs=1)
+    expect(open_tab(root, "Lines").locator(".row[aria-selected=true]")).to_contain_text("x @ w")
+
+
+def test_names_stay_text_and_nothing_overflows_a_narrow_page(window, tmp_path):
+    window.page.set_viewport_size({"width": 700, "height": 900})
+    root = window.open_report(training(" ".join(HOSTILE)), tmp_path)
+    for tab in root.locator(".tabs > [role=tab]").all():
+        tab.click()
+        assert window.page.evaluate("document.documentElement.scrollWidth") <= 700
+    window.page.mouse.click(*Timeline(root).point(11, "gpu:0"))
+    expect(root.locator(".timeline-event")).to_contain_text(" ".join(HOSTILE))
+    expect(root.locator("img, script, .failure")).to_have_count(0)
+    assert window.page.evaluate("window.hacked") is None
