@@ -69,8 +69,8 @@ class _Assembly:
             kind: Spans.of(((a, b) for phase, a, b in spans if phase == kind), thread.offset_ns)
             for kind in kinds
         }
-        any_compile = joined(*self.compiling.values()).merged()
-        self.waits = list(users_waits(thread, seen.log, seen.clock, any_compile))
+        in_jax = joined(*self.compiling.values(), thread.first_calls, thread.calls).merged()
+        self.waits = list(users_waits(thread, seen.log, seen.clock, in_jax))
 
     def total_ns(self, spans: Spans) -> int:
         return paint([(0, spans)], *self.window)[0]
@@ -99,6 +99,7 @@ class _Assembly:
             thread,
             self.compiling,
             joined(queued, phases.held_by_own_run(thread.calls, spans, launch_ns)),
+            launch_ns,
             start_ns=self.window[0],
             code_end_ns=self.seen.code_end_ns + thread.offset_ns,
             end_ns=self.window[1],

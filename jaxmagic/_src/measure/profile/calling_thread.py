@@ -39,7 +39,11 @@ class CallingThread:
     unhooked_waits: Spans
     final_wait: Spans
     own_work: Spans
+    # The calls of jitted functions. Under `grad` or `disable_jit` one may hold others, and Python.
+    outer_calls: Spans
     calls: Spans
+    # Each program's first call, which goes through Python: to compile, or for us to see it.
+    first_calls: Spans
     transfers: Spans
 
     @classmethod
@@ -53,6 +57,7 @@ class CallingThread:
             return Spans(events.start_ns, events.end_ns).take(events.thread == thread)
 
         waits, final_wait = spans(host_log.WAIT.__eq__), spans(host_log.FINAL_WAIT.__eq__)
+        calls = spans(lambda name: name.startswith(("PjitFunction(", "JaxPmapFunction(")))
         return cls(
             index=thread,
             name=trace.host.threads[thread],
@@ -62,7 +67,9 @@ class CallingThread:
             unhooked_waits=_paired(spans(_AWAIT.__eq__), joined(waits, final_wait).merged()),
             final_wait=final_wait,
             own_work=spans(host_log.OWN_WORK.__eq__),
-            calls=spans(lambda name: name_kind(name) == "dispatch").merged(),
+            outer_calls=calls.merged(),
+            calls=calls.leaves(),
+            first_calls=calls.innermost(spans(host_log.FIRST_CALL.__eq__).start).merged(),
             transfers=spans(lambda name: name_kind(name) == "transfer").merged(),
         )
 

@@ -30,18 +30,18 @@ def key_of(location: Location | None) -> Key:
 
 
 def users_waits(
-    thread: CallingThread, log: HostLog, clock: LineClock, compiling: Spans
+    thread: CallingThread, log: HostLog, clock: LineClock, in_jax: Spans
 ) -> Iterator[LineWait]:
-    """JAX's reads of constants while it compiles, and a library's own waits, are left out."""
-    in_compile = compiling.holding(thread.waits.start) >= 0
-    hooked = zip(*(c.tolist() for c in thread.waits), log.waits, in_compile.tolist(), strict=False)
+    """JAX's reads of constants during a call, and a library's own waits, are left out."""
+    within = in_jax.holding(thread.waits.start) >= 0
+    hooked = zip(*(c.tolist() for c in thread.waits), log.waits, within.tolist(), strict=False)
     for start, end, wait, left_out in hooked:
         if wait.call_site is not None and not left_out:
             frames = log.call_sites[wait.call_site].frames
             site = frames[-1] if frames else None
             yield LineWait(start, end, site, clock.sites[wait.clock_site], wait.launches_before)
 
-    rest = thread.unhooked_waits.take(compiling.holding(thread.unhooked_waits.start) < 0)
+    rest = thread.unhooked_waits.take(in_jax.holding(thread.unhooked_waits.start) < 0)
     stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)
     stay = stays.holding((rest.start + rest.end) // 2)
     launches = thread.launches.start.searchsorted(rest.start)

@@ -17,7 +17,7 @@ import jax
 from jax.profiler import TraceAnnotation
 
 from jaxmagic._src.jax_compat import dispatch, waits, warm_calls
-from jaxmagic._src.measure import sources
+from jaxmagic._src.measure import sources, statement
 from jaxmagic._src.measure.profile.line_clock import LineClock, Site
 from jaxmagic._src.measure.summary import ProgramWatch
 
@@ -25,9 +25,10 @@ LAUNCH = "jaxmagic:launch"
 WAIT = "jaxmagic:wait"
 FINAL_WAIT = "jaxmagic:final"
 OWN_WORK = "jaxmagic:own"
+FIRST_CALL = "jaxmagic:first"
 
 _JAX_FOLDER = str(Path(jax.__file__).parent)
-_LIBRARY, _USER, _AUTODIFF = range(3)
+_LIBRARY, _USER, _AUTODIFF, _RUNNER = range(4)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,9 @@ class _FileKinds(dict[str, int]):
 
 
 class HostLog:
-    def __init__(self, clock: LineClock, watch: ProgramWatch) -> None:
+    """Stacks end at the code that is profiled: a magic's, or the `with` block in `frame`."""
+
+    def __init__(self, clock: LineClock, watch: ProgramWatch, frame: FrameType | None) -> None:
         self.call_sites: list[CallSite] = []
         # Indexes into `call_sites`, in order.
         self.launches: list[int] = []
@@ -65,18 +68,22 @@ class HostLog:
         self._clock, self._watch = clock, watch
         self._thread = threading.get_ident()
         self._waiting = False
-        self._file_kinds = _FileKinds()
+        self._file_kinds = _FileKinds({statement.__file__: _RUNNER})
+        self._outside = frame and frame.f_back
+        self._seen: set[int] = set()
         self._indexes: dict[tuple[int, ...], int] = {}
         self._codes: list[CodeType] = []
 
     def _call_site(self, innermost: FrameType) -> int:
         kinds, key, backward = self._file_kinds, [], False
         frame: FrameType | None = innermost
-        while frame is not None:
+        while frame is not None and frame is not self._outside:
             code = frame.f_code
             kind = kinds[code.co_filename]
             if kind == _USER:
                 key += (id(code), frame.f_lasti)
+            elif kind == _RUNNER:
+                break
             elif kind and code.co_name.startswith("backward_pass"):
                 backward = True
             frame = frame.f_back
@@ -84,8 +91,8 @@ class HostLog:
         return self._add_call_site(found, innermost) if known is None else known
 
     def _add_call_site(self, key: tuple[int, ...], frame: FrameType | None) -> int:
-        sites = []
-        while frame is not None:
+        sites: list[Site] = []
+        while frame is not None and len(sites) < len(key) // 2:
             code = frame.f_code
             if self._file_kinds[code.co_filename] == _USER:
                 # Kept alive, so that no other code takes its id.
@@ -105,7 +112,10 @@ class HostLog:
         call.run()
         self._after_launch()
         with TraceAnnotation(OWN_WORK):
-            self.programs.append((call.name, call.jaxpr, self.launches[-1]))
+            if id(call.jaxpr) not in self._seen:
+                with TraceAnnotation(FIRST_CALL):
+                    self._seen.add(id(call.jaxpr))
+                    self.programs.append((call.name, call.jaxpr, self.launches[-1]))
             self._watch.see(call)
 
     def _blocked_by_user(self, frame: FrameType | None) -> bool:

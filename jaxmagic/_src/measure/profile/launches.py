@@ -51,9 +51,12 @@ def callers(
     # The note of a launch comes just after it, inside the same call.
     note = np.searchsorted(thread.launches.start, runs.launch_ns)
     noted_at = np.append(thread.launches.start, -1)[note]
-    call = thread.calls.holding(runs.launch_ns)
+    call = thread.outer_calls.holding(runs.launch_ns)
     noted = (
-        ours & (call >= 0) & (call == thread.calls.holding(noted_at)) & (note < len(log.launches))
+        ours
+        & (call >= 0)
+        & (call == thread.outer_calls.holding(noted_at))
+        & (note < len(log.launches))
     )
 
     stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)

@@ -32,22 +32,27 @@ def account(
     thread: CallingThread,
     compiling: dict[Phase, Spans],
     held: Spans,
+    launch_ns: np.ndarray,
     *,
     start_ns: int,
     code_end_ns: int,
     end_ns: int,
 ) -> dict[Phase, int]:
     """`held` is the time that calls spent waiting, and `code_end_ns` when the user's code ended."""
-    compiles = joined(*compiling.values())
-    # What is left of a call that compiled is JAX's bookkeeping, which no warm call pays.
-    cold_calls = np.unique(thread.calls.holding(compiles.start))
+    note = np.append(thread.launches.start, 0)[thread.launches.start.searchsorted(launch_ns)]
+    first = thread.first_calls.holding(launch_ns)
+    launching = Spans(launch_ns, note).take(
+        (first >= 0) & (first == thread.first_calls.holding(note))
+    )
     layers: list[tuple[Phase, Spans]] = [
         ("wait", thread.final_wait),
         ("other", joined(thread.own_work, thread.launches, Spans.of([(code_end_ns, end_ns)]))),
         *compiling.items(),
         ("wait", joined(thread.waits, thread.unhooked_waits, held)),
-        ("other", thread.calls.take(cold_calls[cold_calls >= 0])),
-        ("dispatch", joined(thread.calls, thread.transfers)),
+        ("dispatch", joined(thread.transfers, launching)),
+        # What is left of a first call is bookkeeping that no later call pays for.
+        ("other", thread.first_calls),
+        ("dispatch", thread.calls),
         ("python", Spans.of([(start_ns, end_ns)])),
     ]
     totals = paint(layers, start_ns, end_ns)

@@ -78,7 +78,7 @@ def profiling(
     # Work that an earlier cell launched is no part of this profile.
     fence.wait()
     clock, watch, capture = clock or LineClock(), ProgramWatch(), Capture()
-    seen = Observed(clock=clock, watch=watch, log=HostLog(clock, watch), deep=python)
+    seen = Observed(clock=clock, watch=watch, log=HostLog(clock, watch, frame), deep=python)
     try:
         with _observing(seen, frame):
             # The user's frame holds their arrays.

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmagic._src.readers.intervals import Cover
+from jaxmagic._src.readers.intervals import Cover, enclosing
 
 Ints = NDArray[np.int64]
 Key = TypeVar("Key")
@@ -42,6 +42,16 @@ class Spans(NamedTuple):
             return np.full(len(times), -1)
         rows = np.searchsorted(self.start, times, "right") - 1
         return np.where((rows >= 0) & (times <= self.end[rows]), rows, -1)
+
+    def innermost(self, times: Ints) -> "Spans":
+        """For spans that nest, those that are the innermost around any of the times."""
+        both = joined(self, Spans(times, times))
+        around = enclosing(*both, np.zeros(both.size, np.int32))[self.size :]
+        return self.take(np.unique(around[(around >= 0) & (around < self.size)]))
+
+    def leaves(self) -> "Spans":
+        """For spans that nest and are in order, those with no other inside them."""
+        return self.take(np.append(self.start[1:] >= self.end[:-1], True)[: self.size])
 
 
 def joined(*parts: Spans) -> Spans:
