@@ -1,5 +1,6 @@
 """A real IPython shell in this process, with the extension loaded. It shows reports as text."""
 
+import atexit
 import contextlib
 import io
 import sys
@@ -57,6 +58,8 @@ class Shell:
     def close(self):
         self.ipython.extension_manager.unload_extension("jaxmagic")
         self.ipython.reset(new_session=False)
+        # At exit, each shell would collect garbage again.
+        atexit.unregister(self.ipython.atexit_operations)
         InteractiveShell.clear_instance()
         sys.modules["__main__"] = self._main
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
@@ -66,5 +69,14 @@ class Shell:
 @pytest.fixture
 def shell():
     shell = Shell()
+    yield shell
+    shell.close()
+
+
+@pytest.fixture(scope="module")
+def module_shell():
+    """One shell for a whole file of tests. It formats no tracebacks, which is slow."""
+    shell = Shell()
+    shell.ipython.showtraceback = lambda *args, **kwargs: None
     yield shell
     shell.close()
