@@ -82,6 +82,11 @@ class Evidence:
         keys -= {_key(p.name) for p in self.programs if not p.builtin or len(p.graph.stacks) > 1}
         return [op for key in sorted(keys) for op in self._ops.get(key, ())]
 
+    def definition(self, program: ProgramSummary) -> Location | None:
+        """Where the jitted function is defined. `eqx.filter_jit` gives JAX one of its own."""
+        outermost = next((stack[0] for stack in program.graph.stacks if stack), None)
+        return program.definition or (outermost and self.code.definition(outermost))
+
     def calls(self, program: ProgramSummary) -> int:
         return launches(self.ops(program)) or 1
 

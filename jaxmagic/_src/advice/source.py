@@ -83,6 +83,14 @@ class Sources:
         around = self._enclosing(location)
         return next((n for n in reversed(around) if isinstance(n, _FUNCTIONS[:2])), around[0])
 
+    def definition(self, location: Location) -> Location:
+        """The first line of the function around a line, which is its decorator's if it has one."""
+        function = self._function(location)
+        if not isinstance(function, _FUNCTIONS[:2]) or location.function == "<lambda>":
+            return location
+        first = min(node.lineno for node in (function, *function.decorator_list))
+        return self._at(location.file, first, location.function)
+
     def loops_around(self, location: Location) -> list[Location]:
         """The loops around a line in its own function, outermost first."""
         around = self._enclosing(location)

@@ -159,5 +159,7 @@ class Change:
     location: Location | None
     variable: str | None = None
     suspects: tuple[str, ...] = ()
+    # Whether `variable` is a function that has been defined again.
+    redefined: bool = False
     before: str | None = None
     now: str | None = None

@@ -71,7 +71,7 @@ def _judge(
         locations=wording.places(
             heaviest_lines(graph, [] if heaviest is None else [heaviest]),
             heaviest_lines(graph, readers),
-            program.definition,
+            evidence.definition(program),
         )[:2],
     )
 

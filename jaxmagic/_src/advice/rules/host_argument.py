@@ -7,9 +7,8 @@ from jaxmagic._src.advice.evidence import Evidence, compute_ns
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import HostArgument, ProgramSummary
 
-_LEAST_SHARE, _LEAST_SHARE_IF_ABOVE_COMPUTE = 0.2, 0.05
+_LEAST_SHARE, _LEAST_SHARE_IF_ABOVE_COMPUTE = 0.1, 0.03
 _LEAST_NS = 200_000
-# With no time to judge by.
 _LARGE_BYTES = 4 << 20
 # The ops behind `jnp.asarray`, which is the remedy.
 _CONVERSIONS = frozenset({"convert_element_type", "stage", "copy", "_identity_fn", "_multi_slice"})
@@ -35,29 +34,31 @@ def _arrays(
 ) -> Iterator[Finding]:
     arrays.sort(key=lambda argument: -argument.type.nbytes)
     first, calls, run_ns = arrays[0], evidence.calls(program), evidence.run_ns
+    cast = next(filter(_is_cast, arrays), None)
+    large = sum(argument.type.nbytes for argument in arrays) >= _LARGE_BYTES
     cost_ns, price = None, ""
     if run_ns:
         cost_ns = min(calls * sum(argument.transfer_ns or 0 for argument in arrays), run_ns)
-        once_only = program.builtin and evidence.profile is not None and calls == 1
         outweighs = evidence.profile is not None and cost_ns >= compute_ns(evidence.ops(program))
         least_share = _LEAST_SHARE_IF_ABOVE_COMPUTE if outweighs else _LEAST_SHARE
-        if once_only or cost_ns < max(_LEAST_NS, least_share * run_ns):
-            return
+        warn, note = cost_ns >= max(_LEAST_NS, least_share * run_ns), large and cast is not None
         price = f" That takes about {wording.share(cost_ns, run_ns)}"
         price += f", over {calls:,} calls." if calls > 1 else "."
-    elif sum(argument.type.nbytes for argument in arrays) < _LARGE_BYTES:
+    else:
+        warn, note = large and cast is not None, large
+    once_only = program.builtin and calls == 1 and evidence.warm_ns is None
+    if once_only or not (warn or note):
         return
     shown = [
         f"{wording.code(a.variable or a.parameter, 'an argument')} ({wording.sized(a.type)})"
         for a in arrays
     ]
     one = len(arrays) == 1
-    cast = next(filter(_is_cast, arrays), None)
     casts = f"casts {cast.type.dtype} to {cast.device_dtype} and " if cast else ""
     name = wording.root(first.variable)
     yield Finding(
         code="host-argument",
-        severity="warning" if run_ns or cast else "note",
+        severity="warning" if warn else "note",
         message=f"{wording.listed(shown)} {'is a NumPy array' if one else 'are NumPy arrays'}: "
         f"each call of `{program.name}` {casts}sends {'it' if one else 'them'} to the device."
         + price,

@@ -109,7 +109,7 @@ def _jitted_calls(host: _Host) -> Iterator[Finding]:
         python_ns = min(spent_ns, host.phase_ns("python"))
         if program.wrapper and python_ns >= max(_LEAST_WRAPPER_NS, calls * _LEAST_WRAPPER_CALL_NS):
             message = f"{_walks(program)}: {wording.share(python_ns, host.run_ns)}. {itself}"
-            places = wording.places(program.definition, program.call_site)
+            places = wording.places(host.evidence.definition(program), program.call_site)
             yield _finding(message, _WRAPPER_FIXES[program.wrapper], places, python_ns)
         elif calls >= _MANY_CALLS and spent_ns >= _LEAST_CALLS_NS:
             leaves = program.argument_count >= _MANY_LEAVES
@@ -205,7 +205,7 @@ def _wrapper_by_estimate(evidence: Evidence) -> Iterator[Finding]:
     (program,) = evidence.programs
     nodes, site = program.graph.nodes, program.call_site
     # Anything else in the statement, or a loop in the program, could be what takes the time.
-    alone = site and len(program.callers) == 1 and evidence.code.is_one_call(site)
+    alone = site and site.function == "<module>" and evidence.code.is_one_call(site)
     if not (program.wrapper and alone) or any(node.primitive == "carry" for node in nodes):
         return
     equations = sum(node.site is not None for node in nodes)
@@ -218,5 +218,5 @@ def _wrapper_by_estimate(evidence: Evidence) -> Iterator[Finding]:
             f"{units.plural(equations, 'small equation')}. {_walks(program)}; `%jaxprof` measures "
             "how long that takes."
         )
-        places = wording.places(program.definition, site)
+        places = wording.places(evidence.definition(program), site)
         yield _finding(message, _WRAPPER_FIXES[program.wrapper], places, None)

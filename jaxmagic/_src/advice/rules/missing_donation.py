@@ -92,4 +92,6 @@ def _jitted_at(evidence: Evidence, program: ProgramSummary) -> Location | None:
     """The line of `step = jax.jit(f)`, or else that of the decorator."""
     callees = evidence.code.callees(program.call_site) if program.call_site else []
     lines = filter(None, map(evidence.code.assignment, callees))
-    return next((line for line in lines if "jit" in (line.text or "")), program.definition)
+    return next(
+        (line for line in lines if "jit" in (line.text or "")), evidence.definition(program)
+    )

@@ -26,7 +26,8 @@ _LAYER_FIX = (
     "backward pass then keeps only the blocks' inputs, at the price of one more forward pass."
 )
 _CPU_LAYER_FIX = (
-    " The CPU compiler may still keep them all: there, also run the blocks with `jax.lax.scan`."
+    " On a CPU that helps only inside a loop: stack the blocks' weights, and run the checkpointed "
+    "block with `jax.lax.scan`."
 )
 
 

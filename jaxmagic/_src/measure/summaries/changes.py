@@ -4,6 +4,7 @@ import ast
 import inspect
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -19,33 +20,53 @@ _UNRESOLVED = object()
 
 
 def changes(cached: Summariser, fresh: Summariser, code: Sources) -> Iterator[Change]:
-    """The differences up to the first one in structure, after which nodes no longer pair up."""
+    """A function that was defined again is to blame only if the program has changed there."""
+    old_files: dict[str | None, set[str]] = {}
+    for frame in (frame for stack in cached.graph.stacks for frame in stack):
+        old_files.setdefault(frame.function, set()).add(frame.file)
+    for change in _differences(cached, fresh, code):
+        at = change.location
+        if (
+            at
+            and at.function != "<lambda>"
+            and at.file not in old_files.get(at.function, {at.file})
+        ):
+            yield Change(
+                function=change.function, location=at, variable=at.function, redefined=True
+            )
+        else:
+            yield change
+
+
+def _differences(cached: Summariser, fresh: Summariser, code: Sources) -> Iterator[Change]:
+    """Those up to the first one in structure, after which nodes no longer pair up."""
     old_nodes, new_nodes = cached.graph.nodes, fresh.graph.nodes
     for index, (old, new) in enumerate(zip(old_nodes, new_nodes, strict=False)):
         if (old.primitive, old.inputs, old.type) != (new.primitive, new.inputs, new.type):
-            yield _change(fresh, new if new.stack else new_nodes[-1], code)
+            yield _change(fresh, new if new.stack else _first_reader(fresh, index), code)
             return
-        if repr(old.values) != repr(new.values):
+        if _unlike(old.values, new.values):
             pairs = zip(old.values, new.values, strict=False)
-            yield _change(
-                fresh, new, code, next((p for p in pairs if repr(p[0]) != repr(p[1])), None)
-            )
-        elif old.primitive == "constant" and _differ(
-            cached.constants[index], fresh.constants[index]
-        ):
-            reader = next((node for node in new_nodes if index in node.inputs), new)
+            yield _change(fresh, new, code, next((p for p in pairs if _unlike(*p)), None))
+        elif _differ(cached.constants.get(index), fresh.constants.get(index)):
+            change = _change(fresh, _first_reader(fresh, index), code)
             (name,) = fresh.constant_names([index])
-            change = _change(fresh, reader, code)
-            yield (
-                Change(function=change.function, location=change.location, variable=name)
-                if name
-                else change
-            )
+            yield replace(change, variable=name, suspects=()) if name else change
     if len(old_nodes) != len(new_nodes):
         longer = cached if len(old_nodes) > len(new_nodes) else fresh
         yield _change(longer, longer.graph.nodes[min(len(old_nodes), len(new_nodes))], code)
-    elif cached.graph.outputs != fresh.graph.outputs:
+    elif cached.graph.outputs != fresh.graph.outputs and new_nodes:
         yield _change(fresh, new_nodes[-1], code)
+
+
+def _unlike(old: object, new: object) -> bool:
+    """By their text, so that a NaN is like a NaN."""
+    return repr(old) != repr(new)
+
+
+def _first_reader(program: Summariser, index: int) -> Node:
+    nodes = program.graph.nodes
+    return next((node for node in nodes if index in node.inputs and node.stack), nodes[-1])
 
 
 def _differ(old: Any, new: Any) -> bool:

@@ -14,6 +14,7 @@ _GATHER = re.compile(rf" (?:{'|'.join(_GATHERS)})(?:-start)?\(")
 _PARTITIONS = re.compile(r"num_partitions=(\d+)")
 # These hand a value on and do no arithmetic.
 _PASSING = {"bitcast", "copy", "convert", "reshape", "transpose", "get-tuple-element", "parameter"}
+_DTYPES = {"pred": "bool", "s": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
 _NO_WORK = _PASSING | {"constant", "fusion"}
 
 
@@ -83,7 +84,7 @@ class Compiled:
         return Collective(
             name=instruction.name,
             opcode=opcode,
-            type=ArrayType(shape.dtype, shape.dims, nbytes),
+            type=ArrayType(_dtype(shape.dtype), shape.dims, nbytes),
             primitive="shard_map" if manual else scopes[-1] if len(scopes) > 1 else None,
             readers=tuple(sorted(self._readers(computation, instruction))),
             location=_location(instruction),
@@ -100,6 +101,12 @@ class Compiled:
                 else:
                     found |= opcodes - _PASSING
         return found
+
+
+def _dtype(hlo_name: str) -> str:
+    """JAX's name for an HLO element type: `complex64` for `c64`."""
+    kind = hlo_name.rstrip("0123456789")
+    return _DTYPES.get(kind, kind) + hlo_name[len(kind) :]
 
 
 def _keeps_layout(text: str, source: Instruction, copy: Instruction) -> bool:

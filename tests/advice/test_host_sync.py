@@ -1,0 +1,59 @@
+import pytest
+
+CODE = "host-sync"
+
+SETUP = """
+@jax.jit
+def step(w):
+    w = jnp.tanh(w @ w)
+    return w, {"loss": w.mean(), "norm": w.max()}
+def loop(read, every=1):
+    w = start
+    for n in range(12):
+        time.sleep(0.004)
+        w, metrics = step(w)
+        if n % every == 0:
+            read(metrics)
+start = jnp.ones((500, 500)) / 500
+"""
+
+READS = {
+    "item": ("m['loss'].item()", "jax.device_get"),
+    "a formatted string": ("f\"{m['loss']:.3f} {m['norm']}\"", "jax.device_get"),
+    "device_get of a dict": ("jax.device_get(m)", "jax.device_get"),
+    "a test": ("if m['loss'] > 9: pass", "while_loop"),
+    "blocking": ("jax.block_until_ready(m)", "once, after the loop"),
+}
+
+
+@pytest.mark.parametrize(("read", "fix"), READS.values(), ids=READS)
+def test_a_read_at_every_step_is_found_and_a_rare_one_is_not(advisor, read, fix):
+    advisor.define(SETUP)
+    advisor.define(f"def read(m):\n    {read}")
+    (finding,) = advisor.until_found("loop(read)", CODE)
+    assert finding.locations[0].text == read
+    assert "12 times" in finding.message
+    assert fix in finding.fix
+    assert advisor.profiled("loop(read, every=11)", CODE, warm=False) == []
+
+
+def test_numpy_reading_the_value(advisor):
+    advisor.define(SETUP)
+    cell = "for _ in range(12):\n    time.sleep(0.004)\n    w, m = step(start)\n    np.asarray(w)"
+    (finding,) = advisor.until_found(cell, CODE)
+    assert finding.locations[0].text == "np.asarray(w)"
+
+
+def test_a_while_loop_makes_the_test_on_the_device(advisor):
+    advisor.define(SETUP)
+    advisor.define("""
+        advance = jax.jit(lambda c: (c[0] + 1, step(c[1])[0]))
+        def in_python(c):
+            while c[0] < 12:
+                c = advance(c)
+            return c
+        on_device = jax.jit(lambda c: jax.lax.while_loop(lambda c: c[0] < 12, advance, c))
+    """)
+    assert advisor.until_found("want = in_python((0, start))", CODE)
+    fixed = "np.testing.assert_allclose(on_device((0, start))[1], want[1], 1e-4)"
+    assert advisor.profiled(fixed, CODE) == []

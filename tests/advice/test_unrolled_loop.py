@@ -1,0 +1,151 @@
+import pytest
+
+CODE = "unrolled-loop"
+
+LOOPS = {
+    "while": (
+        """
+        @jax.jit
+        def f(x):
+            t = 0
+            while t < 90:  # here
+                x = x - 0.1 * jnp.sin(x)
+                t += 1
+            return x
+        """,
+        90,
+    ),
+    "over the rows of an array, under grad": (
+        """
+        def loss(x):
+            h = x[0]
+            for row in x:  # here
+                h = jnp.tanh(h * row + 1)
+            return h.sum()
+        f = jax.jit(jax.grad(loss))
+        """,
+        40,
+    ),
+    "in a method, with a jitted body": (
+        """
+        body = jax.jit(lambda x: jnp.cos(x) * 0.5 + x)
+        class Solver:
+            def run(self, x):
+                for _ in range(70):  # here
+                    x = body(x)
+                return x
+        f = jax.jit(lambda x: Solver().run(x))
+        """,
+        70,
+    ),
+    "nested, in the body of a scan outside jit": (
+        """
+        def step(h, _):
+            for i in range(8):  # here
+                for j in range(10):
+                    h = h + jnp.tanh(h) * j
+            return h, None
+        f = lambda x: jax.lax.scan(step, x, length=2)
+        """,
+        80,
+    ),
+}
+
+
+@pytest.mark.parametrize(("source", "copies"), LOOPS.values(), ids=LOOPS)
+def test_a_loop_is_found_in_any_form(advisor, source, copies):
+    advisor.define(source)
+    (finding,) = advisor.watched("f(jnp.ones((40, 3)))", CODE)
+    assert finding.locations[0].text.endswith("# here")
+    assert f"holds {copies} copies" in finding.message
+    assert "jax.lax.scan" in finding.fix
+
+
+def test_the_equations_are_counted_as_jax_counts_them_and_rolling_removes_them(advisor):
+    advisor.define("""
+        def relax(h):
+            h = jax.lax.sin(h)
+            return jax.lax.add(h, jax.lax.cos(h))
+        def f(h):
+            for _ in range(80):
+                h = relax(h)
+            return h
+        scanned = jax.jit(lambda h: jax.lax.scan(lambda h, _: (relax(h), None), h, length=80)[0])
+        looped = jax.jit(lambda h: jax.lax.fori_loop(0, 80, lambda _, h: relax(h), h))
+        h = jnp.ones(3)
+        count = len(jax.make_jaxpr(f)(h).eqns)
+    """)
+    (finding,) = advisor.watched("want = jax.jit(f)(h)", CODE)
+    assert advisor.shell.ns["count"] == 240
+    assert "240 of its 240 equations: 160 from In[2]:3 and 80 from In[2]:2" in finding.message
+    advisor.define("relax = jax.jit(relax)")
+    for fixed in ("scanned(h)", "looped(h)", "f(h)"):
+        assert advisor.watched(f"np.testing.assert_allclose({fixed}, want, 1e-5)") == []
+
+
+def test_independent_iterations_want_vmap(advisor):
+    advisor.define("""
+        def energy(row):
+            return jnp.sum(jnp.sin(row) ** 2)
+        f = jax.jit(lambda x: jnp.stack([energy(x[i]) for i in range(len(x))]))
+        x = jnp.ones((50, 4))
+    """)
+    (finding,) = advisor.watched("want = f(x)", CODE)
+    assert "`jax.vmap`" in finding.fix
+    assert advisor.watched("np.testing.assert_allclose(jax.jit(jax.vmap(energy))(x), want)") == []
+
+
+@pytest.mark.slow
+def test_many_layers_want_their_weights_stacked(advisor):
+    advisor.define("""
+        def layer(x, w):
+            x = x @ w
+            for _ in range(12):
+                x = jnp.tanh(x) * 0.9 + 0.1 - x
+            return x
+        @jax.jit
+        def f(x, weights):
+            for w in weights:
+                x = layer(x, w)
+            return x
+        stacked = jax.jit(lambda x, ws: jax.lax.scan(lambda x, w: (layer(x, w), None), x, ws)[0])
+        x, weights = jnp.ones(2), jnp.ones((48, 2, 2))
+    """)
+    (finding,) = advisor.watched("f(x, list(weights))", CODE)
+    assert "holds 48 copies" in finding.message
+    assert "Stack the layers" in finding.fix
+    assert advisor.watched("stacked(x, weights)") == []
+
+
+SILENT = {
+    "a map over many leaves": """
+        f = jax.jit(lambda ps: jax.tree.map(lambda p: p - 0.1 * jnp.sign(p), ps))
+        args = ([jnp.ones(2)] * 80,)
+    """,
+    "a loop over many leaves, with a sum": """
+        f = jax.jit(lambda ps: sum(jnp.sum(p * p) for p in ps))
+        args = ([jnp.ones(2)] * 80,)
+    """,
+    "a few dozen plain layers": """
+        @jax.jit
+        def f(x, ws):
+            for w in ws:
+                x = jax.nn.gelu(x @ w)
+            return x
+        args = (jnp.ones(2), [jnp.ones((2, 2))] * 24)
+    """,
+    "a short loop with a long body": """
+        @jax.jit
+        def f(x):
+            for _ in range(10):
+                x = jax.nn.gelu(jax.nn.standardize(jax.nn.gelu(x)))
+            return x
+        args = (jnp.ones(2),)
+    """,
+}
+
+
+@pytest.mark.parametrize("source", SILENT.values(), ids=SILENT)
+def test_ordinary_repetition_is_no_fault(advisor, source):
+    advisor.define(source)
+    assert advisor.watched("f(*args)") == []
