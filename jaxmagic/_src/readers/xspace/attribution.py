@@ -1,7 +1,7 @@
 """Which of the user's lines an op belongs to."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -103,9 +103,9 @@ class Attribution:
         # Newer JAX starts the frames of a loop's body at the body.
         for caller in instruction.callers():
             around = self._of(caller)
-            if not found.outer and set(around.inner).isdisjoint(found.inner[:-1]):
-                inner = found.inner[around.inner[-1:] == found.inner[:1] :]
-                found = replace(found, inner=around.inner + inner, outer=around.outer)
+            if not found.outer:
+                inner = without_repeats(around.inner + found.inner)
+                found = replace(found, inner=inner, outer=around.outer)
         return found
 
     def _own(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
@@ -145,7 +145,7 @@ class Attribution:
         return self._origins[key]
 
     def _users(self, frames: tuple[Frame, ...]) -> tuple[Location, ...]:
-        return tuple(found for frame in frames if (found := self._locate(*frame)))
+        return without_repeats(found for frame in frames if (found := self._locate(*frame)))
 
     def _cut(self, stack: tuple[Frame, ...], op_name: str) -> int:
         """Where the frames of the jitted function begin. Those before are of some earlier call."""
@@ -164,6 +164,16 @@ class Attribution:
         if any(start is not None for _, start in starts):
             return {frame for stack, start in starts for frame in stack[: start or 0]}
         return set(stacks[0]).intersection(*stacks) if stacks else set()
+
+
+def without_repeats(frames: Iterable[Location]) -> tuple[Location, ...]:
+    """JAX lists a stack once more for each transformation. A recursion is folded the same way."""
+    kept: list[Location] = []
+    for frame in frames:
+        if frame in kept:
+            del kept[kept.index(frame) :]
+        kept.append(frame)
+    return tuple(kept)
 
 
 def _primitive(op_name: str) -> str:

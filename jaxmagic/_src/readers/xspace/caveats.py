@@ -6,6 +6,7 @@ from jaxmagic._src.model.profile import Op
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.readers.xspace.sites import Site
 from jaxmagic._src.readers.xspace.trace import Trace
+from jaxmagic._src.readers.xspace.work import COMMAND_BUFFER
 
 _NO_DEVICE_EVENTS = {
     "gpu": (
@@ -25,7 +26,11 @@ _NO_DEVICE_EVENTS = {
 
 def findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> list[Finding]:
     found = [
-        Finding(code="profiler-message", severity="note", message=f"XLA's profiler says: {text}")
+        Finding(
+            code="profiler-message",
+            severity="warning",
+            message=f"The trace may be incomplete. XLA's profiler says: {text}",
+        )
         for text in dict.fromkeys(trace.problems)
     ]
     if lacks_device_events(trace, backend):
@@ -33,13 +38,13 @@ def findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> list[F
         message = f"Programs were launched, but the trace has no {str(backend).upper()} events, "
         message += f"so op times are unknown. {cause}"
         found.append(Finding(code="no-device-events", severity="warning", message=message, fix=fix))
-    if any(site.op.name.startswith("command_buffer") for site in sites):
+    if any(site.op.guessed or site.op.name.startswith(COMMAND_BUFFER) for site in sites):
         found.append(
             Finding(
                 code="command-buffers",
                 severity="note",
-                message="Some kernels ran in a CUDA graph and carry its name, `command_buffer`, in "
-                "place of their op's. Their times are right, but their lines are not known.",
+                message="Some kernels ran in a CUDA graph, which hides their ops. A fusion is placed "
+                "by its kernel's name, as an estimate; library kernels stay in `command_buffer`.",
                 fix="For a profile by line, start Python with "
                 "`XLA_FLAGS=--xla_gpu_enable_command_buffer=`.",
             )

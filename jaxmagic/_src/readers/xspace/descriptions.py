@@ -90,7 +90,7 @@ def _count(op: OpType, stat: str) -> int | None:
 
 
 def is_backward(op_name: str) -> bool:
-    return "transpose(jvp(" in op_name or "transpose(vmap(jvp(" in op_name
+    return "transpose(" in op_name
 
 
 @lru_cache(maxsize=8192)

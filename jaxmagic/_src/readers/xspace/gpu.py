@@ -1,7 +1,7 @@
 """Kernels and copies on the streams of NVIDIA and AMD GPUs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from jaxmagic._src.readers.intervals import Ints, distinct, groups
 from jaxmagic._src.readers.xspace.event_columns import ABSENT
 from jaxmagic._src.readers.xspace.launches import Launches, pair
 from jaxmagic._src.readers.xspace.planes import Plane
-from jaxmagic._src.readers.xspace.work import Catalog, DeviceFacts, OpType, Work
+from jaxmagic._src.readers.xspace.work import COMMAND_BUFFER, Catalog, DeviceFacts, OpType, Work
 
 _COPY = re.compile(r"Memcpy|Copy(Host|Device)To|__amd_rocclr_copyBuffer")
 _WITH_HOST = re.compile(r"Memcpy(H2D|D2H|P2P)|CopyHostTo|Copy\w+ToHost")
@@ -33,6 +33,7 @@ def read_gpus(
         types = [
             replace(t, program=programs[op]) if op else t for t, op in zip(types, ops, strict=True)
         ]
+        types = list(_named_after_kernels(types, catalog))
         parts.append(_work(plane, its_rows, catalog.add_types(types, which), catalog))
     work = Work.joined(parts)
     ids = np.concatenate([p.stat("correlation_id", r) for p, r in zip(planes, rows, strict=True)])
@@ -68,6 +69,23 @@ def _describe(
             )
         )
     return ops, types, which
+
+
+def _named_after_kernels(types: list[OpType], catalog: Catalog) -> Iterator[OpType]:
+    """Find the ops inside a CUDA graph: XLA names a fusion's kernel after the fusion.
+
+    Equal fusions share one kernel, so its time may be partly another op's.
+    """
+    names: dict[int, dict[str, str]] = {}
+    for op in types:
+        if op.program is not None and op.name.startswith(COMMAND_BUFFER):
+            if op.program not in names:
+                hlo = catalog.programs[op.program].hlo
+                known = hlo.instructions if hlo else ()
+                names[op.program] = {re.sub(r"\W", "_", name): name for name in known}
+            if name := names[op.program].get((op.kernel or "").removesuffix(".kd")):
+                op = replace(op, name=name, op_name="", guessed=True)
+        yield op
 
 
 def _work(plane: Plane, rows: Ints, types: NDArray[np.int32], catalog: Catalog) -> Work:

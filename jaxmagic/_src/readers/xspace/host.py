@@ -19,8 +19,8 @@ HIDDEN = len(EVENT_KINDS)
 _PATTERNS: dict[EventKind, str] = {
     "python": r"\$",
     "dispatch": r"(Pjit|JaxPmap)Function\(|ExecuteReplicated\.__call__$",
-    "transfer": r"(Batched)?DevicePut(WithSharding)?$|np\.asarray\(jax\.Array\)$"
-    r"|BatchedCopyToDeviceWithSharding",
+    "transfer": r"DevicePut(WithSharding)?$|np\.asarray\(jax\.Array\)$|H2D Dispatch$"
+    r"|CopyToMemorySpace",
     "compile": r"trace_to_(sub)?jaxpr\w*$|lower_(sharding_computation|parallel_callable)$"
     r"|backend_compile(_and_load)?$|[CG]puCompiler::|PJRT_Client_Compile",
     "wait": r"\w*Buffer::(Await|BlockHostUntilReady)|\w*Future::Await",
@@ -28,6 +28,7 @@ _PATTERNS: dict[EventKind, str] = {
     r"|(hip|cu|cuda|nccl|rccl)[A-Z]\w+$|Wait for \w+ (holds|completion)$|Memory(Dea|A)llocation$"
     r"|ParseArguments$|RecordUsage$|ThenExecuteCallback$|Xla(Del|L)inearize$|Transpose$"
     r"|(MeshComputation|PmapComputation|Unloaded\w+|\w+Executable|ArrayImpl|InputsHandler)\."
+    r"|BatchedCopyToDevice|batched_copy_array_|D2H Dispatch$|NVTX:"
     r"|(shard_args|\w+_shard_arg_\w*fallback|pickle_util\.(dump|load)s)$",
 }
 _KINDS = [(kind, re.compile(pattern)) for kind, pattern in _PATTERNS.items()]
@@ -50,6 +51,8 @@ class Host:
     name: NDArray[np.int32]
     # Whether the event is a StepTraceAnnotation.
     is_step: NDArray[np.bool_]
+    # Whether it is a call of a GPU's driver, which NVIDIA's tracer names after the kernel.
+    is_driver: NDArray[np.bool_]
 
     def __len__(self) -> int:
         return len(self.start_ns)
@@ -67,7 +70,7 @@ class Host:
         return self.take(rows[np.argsort(self.start_ns[rows], kind="stable")])
 
     def take(self, rows: Indices) -> "Host":
-        columns = ("start_ns", "duration_ns", "thread", "name", "is_step")
+        columns = ("start_ns", "duration_ns", "thread", "name", "is_step", "is_driver")
         return replace(self, **{column: getattr(self, column)[rows] for column in columns})
 
     def within(self, inner: NDArray[np.bool_], outer: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -102,6 +105,7 @@ def read_host(plane: Plane, left_out: NDArray[np.bool_]) -> Host:
         thread=plane.line.take(rows),
         name=np.array(renamed, np.int32).take(plane.type.take(rows)),
         is_step=plane.having("step_num").take(rows),
+        is_driver=plane.having("correlation_id").take(rows),
     )
 
 
@@ -127,6 +131,7 @@ def event_kinds(host: Host) -> NDArray[np.uint8]:
         HIDDEN if name.startswith(OWN_PREFIX) else code[name_kind(name)] for name in host.names
     ]
     kinds = np.array(by_name, np.uint8).take(host.name)
+    kinds[host.is_driver] = code["runtime"]
     unknown = (kinds == code["annotation"]) & ~host.is_step
     # Compiler passes and the runtime's steps have names of every form, but they nest in known ones.
     native = host.named(lambda name: name.startswith("trace_to_") or "CacheMissPython" in name)

@@ -42,6 +42,8 @@ def host_rows(
     rows, parent = _nested(host, kinds == EVENT_KINDS.index("transfer"))
     rows = rows[parent < 0]
     to_host = host.named(lambda name: name.startswith("np.asarray"))[rows]
+    # A large array is copied in the background, after the call that asked for it has returned.
+    is_call = ~host.named(lambda name: name == "H2D Dispatch")
     for title, some in ((_TO_DEVICE, rows[~to_host]), (_TO_HOST, rows[to_host])):
         if len(some):
             row_of_event[some] = len(ops)
@@ -52,7 +54,7 @@ def host_rows(
                     kind="runtime",
                     category="data-movement",
                     label="with the wait for the value" if title == _TO_HOST else None,
-                    calls=len(some),
+                    calls=int(is_call[some].sum()),
                     cpu_self_ns=time_ns,
                     cpu_total_ns=time_ns,
                 )

@@ -44,6 +44,8 @@ def is_jax_json(head: bytes) -> bool:
     """Whether these are the first bytes of a Chrome trace of JAX's, or of one that we exported."""
     if head.startswith(EXPORT_OPENING):
         return True
+    # UTF-16, as PowerShell writes it, is ASCII with zeros in between.
+    head = head.replace(b"\0", b"")
     return b'"traceEvents"' in head and b"highres-ticks" in head and bool(_JAX_PROCESS.search(head))
 
 
@@ -96,6 +98,8 @@ def _read_file(path: Path, progress: Progress | None) -> Profile:
             trace = interpret(decode_space(files.read_bytes(path, progress), progress))
         elif is_jax_json(head):
             trace = interpret(decode_json(files.read_bytes(path, progress), str(path), progress))
+        elif head.startswith(b"version https://git-lfs"):
+            raise Error(f"{path} is only a Git LFS pointer: fetch the trace with `git lfs pull`")
         else:
             raise Error(f"{path} is not a trace of JAX's profiler: it does not begin like one")
         if not trace.host_name:

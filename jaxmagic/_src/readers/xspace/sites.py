@@ -92,7 +92,7 @@ def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool, unchec
         stack = (*(called_from or origin.outer), *origin.inner) if origin.inner else ()
         borrowed = origin.borrowed
     elif caller and called_from:
-        # A function of one line, jitted under another name, looks just like the line that called it.
+        # A one-line function that is jitted under another name looks like the line that called it.
         last = () if caller.eager else origin.outer[-1:]
         own = [each for each in last if each.function != "<module>" and each not in called_from]
         stack, borrowed = (*called_from, *own), False
@@ -106,7 +106,7 @@ def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool, unchec
         op_name=op_name,
         stack=stack,
         backward=backward,
-        borrowed=borrowed,
+        borrowed=borrowed or (op.guessed and bool(stack)),
         jitted=jitted,
         maybe_stale=jitted and unchecked,
     )

@@ -12,6 +12,9 @@ from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
 from jaxmagic._src.readers.intervals import Indices, Ints
 from jaxmagic._src.readers.xspace.planes import Plane, Stat
 
+# What the kernels of a CUDA graph give as their op.
+COMMAND_BUFFER = "command_buffer"
+
 _NAME_AND_ID = re.compile(r"(.*)\((-?\d+)\)", re.DOTALL)
 _UNSIGNED = (1 << 64) - 1
 
@@ -43,6 +46,8 @@ class OpType:
     text: str = ""
     stats: Mapping[str, Stat] = field(default_factory=dict)
     is_transfer: bool = False
+    # The event names no instruction, and `name` is the one that its kernel is called after.
+    guessed: bool = False
     # For a copy, the sum over all its events.
     bytes_copied: int | None = None
 
@@ -149,6 +154,7 @@ class Catalog:
         The old id may now be another program's, so the ops must fit too.
         """
         listed = self._listed.get(name, {})
+        ops = {op for op in ops if not op.startswith(COMMAND_BUFFER)}
         same_id = [hlo for hlo in listed.values() if hlo.id == number]
         same_id += [hlo for key, hlo in listed.items() if key == number]
         for hlo in same_id:
@@ -157,8 +163,7 @@ class Catalog:
         fitting = [hlo for hlo in listed.values() if ops <= hlo.instructions.keys()]
         if fitting:
             shapes = {tuple(hlo.instructions[op].signature() for op in ops) for hlo in fitting}
-            return fitting[0] if len(shapes) == 1 else None
-        # A GPU's command buffer is an op that the HLO may not have.
+            return fitting[0] if len(shapes) == 1 and (ops or len(fitting) == 1) else None
         return next((hlo for hlo in same_id if ops & hlo.instructions.keys()), None)
 
 

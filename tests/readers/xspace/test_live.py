@@ -1,0 +1,152 @@
+"""Real programs under the real profiler, on each version of JAX."""
+
+import gzip
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmagic
+from jaxmagic._src.readers.xspace.planes import decode_space
+from tests.support.programs import ROOT, in_fresh_process
+
+MODEL = """
+    import jax, jax.numpy as jnp, numpy as np
+    def layer(x, w):
+        with jax.named_scope("dense"):
+            return jnp.tanh(x @ w)
+    def loss(w, x):
+        with jax.named_scope("net"):
+            h = layer(x, w)
+        body = lambda c, _: (c @ w, None)
+        return (jax.lax.scan(body, h, length=3)[0] ** 2).sum()
+    step = jax.jit(jax.grad(loss))
+    w, x = jnp.eye(96), jnp.ones((64, 96))
+    step(w, x)
+"""
+
+
+def test_lines_passes_scopes_flops_and_stacks_of_a_gradient(shell):
+    model = shell.run(MODEL).label
+    cell = shell.run("%%jaxprof\nfor _ in range(2):\n    step(w, x)").label
+    report = jaxmagic.last()
+    matmuls = [op for op in report.ops if op.category == "matmul"]
+    assert {(op.location.file, op.location.line, op.scope) for op in matmuls} == {
+        (model, 4, "net/dense"),
+        (model, 8, None),
+    }
+    # Forward 1 + 3, and backward 1 + 2 x 3.
+    assert sum(op.flops for op in matmuls) == 2 * 11 * (2 * 64 * 96 * 96)
+    assert all("f32[" in op.shapes and "96" in op.shapes for op in matmuls)
+    in_loop = [op for op in matmuls if op.location.line == 8]
+    assert {report.ops[op.parent].category for op in in_loop} == {"control-flow"}
+    lines = {str(line.location): line for line in report.lines}
+    assert all(
+        lines[f"{model}:{n}"].forward_ns and lines[f"{model}:{n}"].backward_ns for n in (4, 8)
+    )
+    stacks = {tuple(map(str, stack.frames))[-3:] for stack in report.stacks}
+    assert (f"{cell}:3", f"{model}:7", f"{model}:4") in stacks
+    assert (f"{cell}:3", f"{model}:9", f"{model}:8") in stacks
+    assert report.steps == 2
+    assert all(f"%{op.name} = " in report.modules[op.module].hlo for op in matmuls)
+
+
+def test_a_fusion_is_labelled_by_what_it_holds(shell):
+    shell.run(MODEL + "    f = jax.jit(lambda x: jnp.exp(x) * x + 1)\n")
+    (op,) = [op for op in shell.report("%jaxprof f(x)").ops if op.kind == "op"]
+    assert {"exponential", "multiply", "add"} <= set(op.label.split(", "))
+    assert (op.category, op.flops, op.shapes) == ("elementwise", None, "f32[64,96] -> f32[64,96]")
+
+
+def test_only_the_users_annotations_and_real_transfers_are_rows(shell):
+    shell.run(MODEL)
+    assert {op.kind for op in shell.report("%jaxprof step(w, x)").ops} == {"op"}
+    report = shell.report("""
+        %%jaxprof
+        @jax.profiler.annotate_function
+        def load():
+            return jax.device_put(np.ones((64, 96), np.float32))
+        for n in range(3):
+            with jax.profiler.StepTraceAnnotation("train", step_num=n):
+                with jax.profiler.TraceAnnotation("Fetch batch", size=64):
+                    batch = load()
+                jax.jit(lambda x, w: x @ w)(batch, w).block_until_ready()
+    """)
+    rows = {op.name: op for op in report.ops if op.kind != "op"}
+    assert {name: op.calls for name, op in rows.items()} == dict.fromkeys(
+        ["load", "train", "Fetch batch", "transfer to a device"], 3
+    )
+    assert rows["train"].device_total_ns == pytest.approx(report.compute_ns, abs=10)
+    assert (rows["load"].device_total_ns, report.steps) == (0, 3)
+
+
+def test_a_line_in_a_helper_that_two_functions_share(shell):
+    """Older JAX gives an inner jit the frames of the function that traced it first."""
+    shell.run(
+        MODEL + "    def first(x):\n        return jnp.sort(x * 2) + 1\n    jax.jit(first)(x)\n"
+    )
+    label = shell.run(
+        "def second(x):\n    return jnp.sort(x * 3) + 2\nsecond = jax.jit(second)"
+    ).label
+    (sort,) = [op for op in shell.report("%jaxprof second(x)").ops if op.name.startswith("sort")]
+    assert str(sort.location) == f"{label}:2"
+
+
+@pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
+def test_the_decoder_reads_what_jaxs_own_does():
+    data = gzip.decompress((ROOT / "tests/readers/xspace/data/cpu.xplane.pb.gz").read_bytes())
+    theirs = jax.profiler.ProfileData.from_serialized_xspace(data).find_plane_with_name("/host:CPU")
+    events = [event for line in theirs.lines for event in line.events]
+    (ours,) = [plane for plane in decode_space(data).planes if plane.name == "/host:CPU"]
+    assert [ours.types[each].name for each in ours.type] == [event.name for event in events]
+    np.testing.assert_allclose(ours.start_ps / 1000, [event.start_ns for event in events], atol=1)
+    np.testing.assert_allclose(ours.duration_ps / 1000, [e.duration_ns for e in events], atol=1)
+
+
+CACHED = """
+    import jax, jax.numpy as jnp, jaxmagic, linecache
+    jax.config.update("jax_compilation_cache_dir", "cache")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    source, file = {source!r}, {file!r}
+    linecache.cache[file] = len(source), None, source.splitlines(True), file
+    exec(compile(source, file, "exec"))
+    a = jnp.ones((60, 60))
+    with jaxmagic.profile() as run:
+        jax.jit(jax.grad(f))(a)
+    report = run.report
+    found = {{(op.location.file, op.location.text) for op in report.ops if op.category == "matmul"}}
+    print(report.compiles[0].cache_hit, sorted(found), [f.code for f in report.findings if "cached" in f.code])
+"""
+FIRST = """\
+def g(a):
+    return a @ a
+def f(a):
+    b = jnp.sin(g(a))
+    c = b @ a
+    return jnp.cos(c).sum()
+"""
+EDITED = """\
+def f(a):
+    # The lines have moved, and one is split.
+    b = g(a)
+    b = jnp.sin(b)
+    c = b @ a
+
+    return jnp.cos(c).sum()
+def g(a):
+    return a @ a
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_a_cached_program_gets_the_lines_of_the_edited_code_in_another_file(tmp_path):
+    for hit, source, file in (
+        (False, FIRST, "kernel_1/cell.py"),
+        (True, EDITED, "kernel_2/cell.py"),
+    ):
+        lines = [(file, "c = b @ a"), (file, "return a @ a")]
+        assert (
+            in_fresh_process(CACHED.format(source=source, file=file), tmp_path)
+            == f"{hit} {lines} []\n"
+        )
