@@ -228,7 +228,7 @@ def test_a_failing_cell_reports_what_ran(nb):
 def test_disable_jit_shows_each_op(nb, cell):
     report = nb.report(cell)
     assert names(report) == ["dot_general", "tanh", "reduce_sum"]
-    assert [each.location.text for each in report.programs][0] == "h = x @ w"
+    assert report.programs[0].location.text == "h = x @ w"
     assert not jax.config.jax_disable_jit
 
 

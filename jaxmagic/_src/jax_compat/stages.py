@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 import jax
+from jax import export
 
 from jaxmagic._src.jax_compat.dispatch import ProgramCall, is_builtin_source
 from jaxmagic._src.jax_compat.private import Private
@@ -46,7 +47,7 @@ class Stages:
     @property
     def is_symbolic(self) -> bool:
         sizes = (size for aval in self.avals for size in getattr(aval, "shape", ()))
-        return any(map(jax.export.is_symbolic_dim, sizes))
+        return any(map(export.is_symbolic_dim, sizes))
 
     def compile(self) -> None:
         """Compile as the real call would, so that it finds the work done, but write no file."""

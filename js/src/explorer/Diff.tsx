@@ -20,6 +20,7 @@ export function Diff({ payload }: { payload: { stage: Stage; text: string } }) {
         aria-label="Changes"
         tabIndex={0}
         count={lines.length}
+        minWidth="max-content"
         rowHeight={LINE_HEIGHT}
         row={(index) => {
           const [sign, text] = [lines[index][0], lines[index].slice(1)];

@@ -76,7 +76,8 @@ export function Explorer({ payload }: { payload: ExplorerPayload }) {
 
   function showPane(kind: PaneKind) {
     if (open.includes(kind)) return;
-    const dropped = open.length < MOST_PANES ? null : open.find((each) => each !== "source");
+    const spare = open.find((each) => each !== "source" && each !== held?.pane);
+    const dropped = open.length < MOST_PANES ? null : spare;
     setWanted([...open.filter((each) => each !== dropped), kind]);
   }
 

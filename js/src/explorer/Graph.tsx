@@ -32,13 +32,14 @@ export function Graph({ ir, centre, choose, detail }: Props) {
   };
   const places = new Map(
     layers.flatMap(({ ops }, layer) =>
-      ops.map((op, row) => [op, { x: left(layer), y: top(layer, row) }] as const),
+      ops.map((op, row) => [op, { layer, x: left(layer), y: top(layer, row) }] as const),
     ),
   );
   const edges = [...places].flatMap(([op, to]) =>
     op.inputs.flatMap(({ op: source }) => {
       const from = places.get(source);
-      if (!from || from.x >= to.x) return [];
+      // An edge that skipped a layer would pass behind its boxes.
+      if (from?.layer !== to.layer - 1) return [];
       const [x, y, endY] = [from.x + box, from.y + BOX_HEIGHT / 2, to.y + BOX_HEIGHT / 2];
       const middle = (x + to.x) / 2;
       return `M${x},${y}C${middle},${y} ${middle},${endY} ${to.x},${endY}m-5,-3l5,3l-5,3`;

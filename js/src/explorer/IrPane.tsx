@@ -6,6 +6,8 @@ import { plural } from "../figures";
 import { Dataflow, type Value } from "./dataflow";
 import { brightest, litLines } from "./lighting";
 import {
+  ancestors,
+  foldSize,
   initialFolds,
   type Listing,
   readListing,
@@ -15,7 +17,7 @@ import {
 } from "./listing";
 import { LEVEL_CLASSES, type Marks, Pane, search } from "./Pane";
 import { PANE_TITLES, type Stage } from "./payload";
-import { LONGEST_LINE, Syntax } from "./Syntax";
+import { Syntax } from "./Syntax";
 
 export interface Ir {
   listing: Listing;
@@ -75,13 +77,14 @@ export function IrPane({ ir, levels, follow, query, metadata, cursor, ...props }
     return { lines: follow ? litLines(levels) : [], noun: "lit", follow };
   }, [value, levels, follow]);
 
-  const at = (line: number): Cursor => ({ line, end: folded.has(line) ? foldEnds[line] : line });
+  const lastHidden = (line: number) => Math.max(line, folded.has(line) ? foldEnds[line] : 0);
+  const at = (line: number): Cursor => ({ line, end: lastHidden(line) });
 
   function toggle(line: number) {
     const next = new Set(folded);
     if (!next.delete(line)) next.add(line);
     setFolds(next);
-    if (cursor && cursor.line > line && cursor.line <= foldEnds[line]) props.hold({ line });
+    if (cursor && ancestors(listing, cursor.line).includes(line)) props.hold({ line });
   }
 
   function goTo(target: Value) {
@@ -100,8 +103,8 @@ export function IrPane({ ir, levels, follow, query, metadata, cursor, ...props }
       return true;
     }
     const turns = key === " " || key === (folded.has(line) ? "ArrowRight" : "ArrowLeft");
-    if (turns && foldEnds[line]) toggle(line);
-    return turns && foldEnds[line] > 0;
+    if (turns && foldSize(listing, line)) toggle(line);
+    return turns && foldSize(listing, line) > 0;
   }
 
   function name(line: number, word: string) {
@@ -127,13 +130,15 @@ export function IrPane({ ir, levels, follow, query, metadata, cursor, ...props }
 
   function row(line: number) {
     const closed = folded.has(line);
-    const level = levels ? brightest(levels, line, closed ? foldEnds[line] : line) : 0;
+    const level = levels ? brightest(levels, line, lastHidden(line)) : 0;
     const origin = metadata && props.origin?.(line);
-    const text = shown(line);
+    const size = foldSize(listing, line);
+    const depth = ancestors(listing, line).filter((each) => listing.fused.has(each)).length;
     const content = (
       <>
         {props.margin?.(line)}
-        {foldEnds[line] ? (
+        {depth > 0 && <span class="nesting">{"  │ ".repeat(depth)}</span>}
+        {size ? (
           <button
             type="button"
             class="fold"
@@ -149,28 +154,19 @@ export function IrPane({ ir, levels, follow, query, metadata, cursor, ...props }
         ) : (
           <span class="fold" />
         )}
-        <Syntax text={text} stage={stage} name={(word) => name(line, word)} />
-        {closed && <span class="muted"> ⋯ {plural(foldEnds[line] - line, "line")}</span>}
+        <Syntax text={shown(line)} stage={stage} name={(word) => name(line, word)} />
+        {closed && <span class="muted"> ⋯ {plural(size, "line")}</span>}
         {origin && <span class="syntax-comment">{`  # ${origin}`}</span>}
       </>
     );
     return { classes: `${LEVEL_CLASSES[level]} ${found.has(line) ? "found" : ""}`, content };
   }
 
-  const width = useMemo(
-    () =>
-      Math.min(
-        LONGEST_LINE,
-        lines.reduce((most, line) => Math.max(most, line.length), 0),
-        160,
-      ),
-    [lines],
-  );
   return (
     <Pane
       title={PANE_TITLES[stage]}
       rows={rows}
-      width={width}
+      parents={listing.parents}
       start={listing.entry}
       marks={query ? matches : others}
       cursor={cursor}

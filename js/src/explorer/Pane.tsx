@@ -1,10 +1,10 @@
 // What all panes share: a title, steps through the marked lines, the keyboard, and scrolling.
 
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { figure } from "../figures";
+import { useSize } from "../size";
 import { rowAfterKey, VirtualList } from "../VirtualList";
-import { rowOf } from "./listing";
 
 export const LINE_HEIGHT = 18;
 export const PANE_HEIGHT = 22 * LINE_HEIGHT;
@@ -21,11 +21,11 @@ interface Props {
   title: string;
   /** The line that each row shows. */
   rows: number[];
-  /** The width of the text, in characters. */
-  width: number;
   marks: Marks;
   /** The line that is held. Whenever this object changes, the line scrolls into view. */
   cursor: { line: number } | null;
+  /** The line whose fold holds each line, or -1. */
+  parents?: Int32Array;
   /** The line that is on top at first. */
   start?: number;
   row(line: number): { classes: string; content: ComponentChildren };
@@ -42,20 +42,31 @@ export function Pane(props: Props) {
   const [step, setStep] = useState<{ marks: Marks; index: number; line: number } | null>(null);
   const stepped = step?.marks === marks ? step : null;
 
+  const rowOfLine = useMemo(() => new Map(rows.map((line, row) => [line, row])), [rows]);
+  // A widget is drawn before it is on the page, where nothing can scroll.
+  const onPage = useSize(ref).width > 0;
+
+  /** The row that shows a line, or the fold that hides it. */
+  function rowOf(line: number): number {
+    let at = line;
+    while (at >= 0 && !rowOfLine.has(at)) at = props.parents?.[at] ?? -1;
+    return rowOfLine.get(at) ?? 0;
+  }
+
   /** Leaves the pane where it is if one of the lines is in view. */
   function show(lines: number[], offset = PANE_HEIGHT / 3) {
     const list = ref.current?.querySelector(".list");
     if (!list || lines.length === 0) return;
-    const tops = lines.map((line) => rowOf(rows, line) * LINE_HEIGHT);
+    const tops = lines.map((line) => rowOf(line) * LINE_HEIGHT);
     const room = list.clientHeight - LINE_HEIGHT;
     if (offset && tops.some((top) => top >= list.scrollTop && top <= list.scrollTop + room)) return;
     // What lies after the start is the main function, and says more than a helper above it.
-    const start = rowOf(rows, props.start ?? 0) * LINE_HEIGHT;
+    const start = rowOf(props.start ?? 0) * LINE_HEIGHT;
     list.scrollTop = (tops.find((top) => top >= start) ?? tops[0]) - offset;
   }
-  useLayoutEffect(() => show([props.start ?? 0], 0), []);
-  useLayoutEffect(() => show(marks.follow ? marks.lines : []), [marks]);
-  useLayoutEffect(() => show(cursor ? [cursor.line] : []), [cursor]);
+  useLayoutEffect(() => show([props.start ?? 0], 0), [onPage]);
+  useLayoutEffect(() => show(marks.follow ? marks.lines : []), [marks, onPage]);
+  useLayoutEffect(() => show(cursor ? [cursor.line] : []), [cursor, onPage]);
   useLayoutEffect(() => show(step ? [step.line] : []), [step]);
 
   function move(by: number) {
@@ -67,7 +78,7 @@ export function Pane(props: Props) {
 
   function onKeyDown(event: KeyboardEvent) {
     const top = Math.ceil((event.currentTarget as HTMLElement).scrollTop / LINE_HEIGHT);
-    const at = cursor ? rowOf(rows, cursor.line) : top - 1;
+    const at = cursor ? rowOf(cursor.line) : top - 1;
     const next = rowAfterKey(event.key, at, rows.length);
     if (next !== null) props.hold(rows[next]);
     else if (/^n$/i.test(event.key) && marks.lines.length > 0) move(event.shiftKey ? -1 : 1);
@@ -104,7 +115,7 @@ export function Pane(props: Props) {
         count={rows.length}
         rowHeight={LINE_HEIGHT}
         height={Math.min(PANE_HEIGHT, Math.max(rows.length + 1, 4) * LINE_HEIGHT)}
-        minWidth={`${props.width}ch`}
+        minWidth="max-content"
         onKeyDown={onKeyDown}
         onMouseMove={(event) => props.point(lineAt(event))}
         onMouseLeave={() => props.point(null)}

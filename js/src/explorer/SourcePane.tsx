@@ -39,7 +39,6 @@ export function SourcePane({ program, levels, follow, query, ...rest }: Props) {
       {...rest}
       title="source"
       rows={rows}
-      width={source.reduce((most, row) => Math.max(most, row.text.length + 7), 0)}
       marks={query ? matches : lit}
       row={(index) => {
         const { line, text } = source[index];

@@ -3,7 +3,7 @@
 import type { ComponentChildren } from "preact";
 import type { Stage } from "./payload";
 
-export const LONGEST_LINE = 4000;
+const LONGEST_LINE = 4000;
 
 const STRING = String.raw`(?<string>"(?:[^"\\]|\\.)*")`;
 const NUMBER = String.raw`(?<number>(?<![\w.%])-?\d[\d.]*(?:e[-+]?\d+)?)`;

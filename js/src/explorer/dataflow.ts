@@ -168,6 +168,9 @@ function readJaxpr(lines: string[], flow: Dataflow): void {
       } else if (scope.part === "primitive" && scope.op) {
         scope.op.label = token;
         scope.part = "operands";
+      } else if (scope.part === "operands" && text[found.index + token.length] === "[") {
+        // An equation with no results starts with its primitive.
+        scope.op = flow.op(line, token);
       } else if (scope.op) flow.use(token, line, scope.op);
       flow.ops[line] ??= scope?.op ?? undefined;
     }

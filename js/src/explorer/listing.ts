@@ -6,8 +6,8 @@ const STRING = String.raw`"(?:[^"\\]|\\.)*"`;
 const METADATA = /, (?:metadata|backend_config|frontend_attributes|statistics)=(?=[{"])/g;
 const BRACKET = new RegExp(`${STRING}|[{}]`, "g");
 const TABLE = /^(?:FileNames|FunctionNames|FileLocations|StackFrames)$|^\d+ ["{]/;
-const INLINED =
-  /(?:fusion|reduce|reduce-window|scatter|sort|all-reduce)\(.*?(?:calls|to_apply)=(%[\w.-]+)/;
+const FUSION = / fusion\(.*?, calls=(%[\w.-]+)/;
+const REDUCER = / (?!call\()[a-z-]+\(.*?, to_apply=(%[\w.-]+)/;
 const MLIR_METADATA = / \{jax\.result_info = "(?:[^"\\]|\\.)*"\}/g;
 
 export interface Listing {
@@ -15,6 +15,8 @@ export interface Listing {
   lines: string[];
   /** For a line that opens a fold, the last line that the fold hides; otherwise 0. */
   foldEnds: Int32Array;
+  /** For a fusion, the first line of its computation, which unfolds under it. */
+  fused: Map<number, number>;
   /** The line whose fold holds each line, or -1. */
   parents: Int32Array;
   /** The line that a pane opens on. */
@@ -55,47 +57,71 @@ export function readListing(text: string, stage: Stage): Listing {
   for (const top of open) close(top.line, last);
   const start = { jaxpr: "{ lambda", stablehlo: "module", hlo: "ENTRY " }[stage];
   const entry = lines.findLastIndex((line) => line.startsWith(start));
-  return { stage, lines, foldEnds, parents, entry: Math.max(0, entry) };
+  const fused = new Map(stage === "hlo" ? callers(lines, foldEnds, FUSION) : []);
+  for (const [fusion, computation] of fused) {
+    if (parents[computation] < 0) parents[computation] = fusion;
+    else fused.delete(fusion);
+  }
+  return { stage, lines, foldEnds, fused, parents, entry: Math.max(0, entry) };
 }
 
-/** The computations that are the inside of one op, which start out folded. */
-export function initialFolds({ stage, lines, foldEnds }: Listing): Set<number> {
-  const folded = new Set<number>();
-  if (stage !== "hlo") return folded;
-  const inlined = new Set(lines.map((line) => INLINED.exec(line)?.[1]));
+/** Each line that `pattern` finds a call on, with the line of the computation above that it calls. */
+function callers(lines: string[], foldEnds: Int32Array, pattern: RegExp): [number, number][] {
+  const computations = new Map<string | undefined, number>();
+  const pairs: [number, number][] = [];
   lines.forEach((text, line) => {
-    if (foldEnds[line] && inlined.has(text.slice(0, text.indexOf(" ")))) folded.add(line);
+    if (text[0] === "%" && foldEnds[line]) computations.set(text.split(" ", 1)[0], line);
+    const called = computations.get(pattern.exec(text)?.[1]);
+    if (called !== undefined && foldEnds[called] < line) pairs.push([line, called]);
   });
-  return folded;
+  return pairs;
+}
+
+/** The insides of single ops start out folded. */
+export function initialFolds({ stage, lines, foldEnds, fused }: Listing): Set<number> {
+  const reducers = stage === "hlo" ? callers(lines, foldEnds, REDUCER) : [];
+  return new Set([...fused.keys(), ...reducers.map(([, computation]) => computation)]);
+}
+
+/** How many lines a line hides when it is folded. */
+export function foldSize({ foldEnds, fused }: Listing, line: number): number {
+  const computation = fused.get(line);
+  if (computation !== undefined) return foldEnds[computation] - computation + 1;
+  return foldEnds[line] && foldEnds[line] - line;
+}
+
+/** The lines whose folds hold a line, innermost first. */
+export function ancestors({ parents }: Listing, line: number): number[] {
+  const found: number[] = [];
+  for (let at = parents[line]; at >= 0; at = parents[at]) found.push(at);
+  return found;
 }
 
 /** The lines that show, in order. */
 export function visibleLines(listing: Listing, folded: Set<number>, metadata: boolean): number[] {
-  const rows: number[] = [];
+  const { lines, foldEnds, fused } = listing;
+  const moved = new Set(fused.values());
   const terse = listing.stage === "hlo" && !metadata;
-  for (let line = 0; line < listing.lines.length; line++) {
-    const text = listing.lines[line];
-    if (terse && (text === "" || TABLE.test(text))) continue;
-    rows.push(line);
-    if (folded.has(line)) line = listing.foldEnds[line];
-  }
+  const rows: number[] = [];
+  const add = (first: number, last: number) => {
+    for (let line = first; line <= last; line++) {
+      if (line !== first && moved.has(line)) {
+        line = foldEnds[line] + Number(lines[foldEnds[line] + 1] === "");
+      } else if (!terse || (lines[line] !== "" && !TABLE.test(lines[line]))) {
+        rows.push(line);
+        const computation = fused.get(line);
+        if (folded.has(line)) line = Math.max(line, foldEnds[line]);
+        else if (computation !== undefined) add(computation, foldEnds[computation]);
+      }
+    }
+  };
+  add(0, lines.length - 1);
   return rows;
-}
-
-/** The row that shows a line, or the fold that hides it. */
-export function rowOf(rows: number[], line: number): number {
-  let [low, high] = [0, rows.length - 1];
-  while (low < high) {
-    const middle = (low + high + 1) >> 1;
-    if (rows[middle] <= line) low = middle;
-    else high = middle - 1;
-  }
-  return low;
 }
 
 export function unfolded(listing: Listing, folded: Set<number>, line: number): Set<number> {
   const opened = new Set(folded);
-  for (let at = listing.parents[line]; at >= 0; at = listing.parents[at]) opened.delete(at);
+  for (const ancestor of ancestors(listing, line)) opened.delete(ancestor);
   return opened.size === folded.size ? folded : opened;
 }
 

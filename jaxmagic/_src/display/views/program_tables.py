@@ -118,10 +118,10 @@ def _spans(locations: Iterable[Location]) -> str:
 
 
 def _fusions(record: Programs) -> Table:
-    rows = sorted(record.fusions, key=lambda r: -r.bytes * (r.runs or 1))
+    rows = sorted(record.fusions, key=lambda r: -r.bytes)
     looped = any(row.runs != 1 for row in rows)
     columns = [
-        Column("result", [r.bytes for r in rows], "bytes", "What one run writes.", bar=True),
+        Column("result", [r.bytes for r in rows], "bytes", "The size of its result.", bar=True),
         Column("runs", [r.runs if looped else None for r in rows], "count", _RUNS),
         _program_column(record, [r.program for r in rows]),
         Column("fusion", [r.name for r in rows], "code", "Its name in the optimised HLO."),

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import jax
+from jax import export
 
 from jaxmagic._src.jax_compat import dispatch, placeholders, stages
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
@@ -280,7 +281,7 @@ class DryRun:
 def _is_abstract(struct: jax.ShapeDtypeStruct) -> bool:
     """Whether no array could have this type: its mesh has no devices, or its shape is symbolic."""
     mesh = getattr(struct.sharding, "mesh", None)
-    symbolic = any(map(jax.export.is_symbolic_dim, struct.shape))
+    symbolic = any(map(export.is_symbolic_dim, struct.shape))
     return symbolic or isinstance(mesh, jax.sharding.AbstractMesh)
 
 
