@@ -9,7 +9,7 @@ import gc
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import compress, takewhile
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -96,14 +96,20 @@ class Walk:
 
     def names(self, key: int) -> tuple[str, ...]:
         """Up to MOST_NAMES names of the object with this id, the shortest first."""
-        return self.naming(key)[0] if key in self._first else ()
+        naming = self.naming(key)
+        return naming[0] if naming else ()
 
-    def naming(self, key: int) -> Naming:
-        """The names of an object that was reached, and the first in parts: `("xs", "[0]")`."""
-        if self._first[key][0] not in self._namings:
-            unnamed = takewhile(lambda k: k not in self._namings, self._lineage(key))
-            for ancestor in list(unnamed)[:0:-1]:
-                self._namings[ancestor] = self._spell(ancestor)
+    def naming(self, key: int) -> Naming | None:
+        """The names of an object, if it was reached, and the first in parts: `("xs", "[0]")`."""
+        edge = self._first.get(key)
+        if edge is None:
+            return None
+        owner, unnamed = edge[0], []
+        while owner not in self._namings:
+            unnamed.append(owner)
+            owner = self._first[owner][0]
+        for owner in reversed(unnamed):
+            self._namings[owner] = self._spell(owner)
         return self._spell(key)
 
     def _lineage(self, key: int) -> Iterator[int]:

@@ -83,6 +83,8 @@ def _literal(key: object) -> str:
 
 
 def _item(key: object) -> str:
+    if type(key) is str and len(key) < _LONGEST_KEY // 4:  # By far the most usual.
+        return f"[{key!r}]"
     return f"[{_literal(key)}]"
 
 
@@ -114,7 +116,10 @@ def _mapping(value: dict[object, object]) -> Iterator[Group]:
     keys, values = list(dict.keys(value)), list(dict.values(value))
     if not dict.__contains__(value, "__builtins__"):  # Otherwise it is some module's globals.
         yield _item, keys, values
-        yield _unnamed(".<key>", keys)
+        for key in keys:
+            if type(key) is not str:
+                yield _unnamed(".<key>", keys)
+                break
 
 
 def _numpy(value: np.ndarray[Any, Any]) -> Iterator[Group]:

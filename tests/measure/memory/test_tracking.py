@@ -10,12 +10,12 @@ import pytest
 
 import jaxmagic
 from jaxmagic._src.jax_compat import dispatch
-from jaxmagic._src.measure.memory import peak
+from jaxmagic._src.measure.memory import heap
 from tests.support.programs import program
 
 MIB = 1 << 20
 IMPORTS = "import jax, jax.numpy as jnp\n"
-needs_heap = pytest.mark.skipif(not peak.heap_gauge(), reason="this platform gives no CPU peak")
+needs_heap = pytest.mark.skipif(not heap.gauge(), reason="this platform gives no CPU peak")
 
 
 def sizes(rows):
@@ -106,7 +106,7 @@ def test_a_known_temporary_is_measured(jitted):
 
 
 def test_without_a_peak_the_report_says_why(monkeypatch):
-    monkeypatch.setattr(peak, "heap_gauge", lambda: None)
+    monkeypatch.setattr(heap, "gauge", lambda: None)
     with jaxmagic.track_memory() as run:
         x = jnp.ones(4)
     report = run.report
@@ -148,7 +148,8 @@ def test_the_report_appears_after_running_out_of_memory(shell):
 def test_a_program_that_fails_after_its_launch_is_named(shell, wait):
     shell.run(
         IMPORTS + "@jax.jit\ndef sorts(x):\n"
-        "    wide = jnp.sort(jnp.broadcast_to(x, (2**24, 2**24)), axis=0)\n    return wide.sum()"
+        "    wide = jnp.sort(jnp.broadcast_to(x, (2**24, 2**24)) + jnp.arange(2**24), axis=0)\n"
+        "    return wide.sum()"
     )
     outcome = shell.attempt(f"%jaxmem y = sorts(jnp.ones(1)){'; float(y)' * wait}")
     (found,) = of_code(jaxmagic.last(), "out-of-memory")
@@ -160,9 +161,9 @@ def test_a_program_that_fails_after_its_launch_is_named(shell, wait):
 
 def test_an_ordinary_error_fails_the_cell_after_the_report(shell):
     shell.run(IMPORTS + "def fail():\n    big = jnp.ones((512, 1024))\n    raise KeyError('x')")
-    outcome = shell.attempt("%jaxmem fail()")
+    failure = type(shell.attempt("%jaxmem fail()").error)
     report = jaxmagic.last()
-    assert isinstance(outcome.error, KeyError) and not of_code(report, "out-of-memory")
+    assert failure is KeyError and not of_code(report, "out-of-memory")
     assert "local `big` of `fail`" in of_code(report, "held-by-traceback")[0].message
     assert shell.report("%jaxmem --release traceback").released_bytes == 2 * MIB
 

@@ -1,25 +1,23 @@
 """Live arrays folded by the names that reach them, as a table and as a treemap."""
 
-import heapq
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
+from operator import attrgetter
 
-from jaxmagic._src.display.view import Colour, Column, Table
+from jaxmagic._src.display.view import Column, Table
 from jaxmagic._src.model import units
 from jaxmagic._src.model.memory import LiveArray
 
-T = TypeVar("T")
-
 UNNAMED = "<unnamed>"
+_BYTES = attrgetter("bytes")
 _MOST_TILES = 3000
 _HIDDEN = ("history", "traceback", "cache")
 _BYTES_TIP = "Live: every shard and replica on this process's devices, with shared buffers once."
 
 
 class ArrayTree:
-    """Rows for arrays, and for containers of two or more. A parent comes before its children."""
+    """Rows for arrays, given largest first, and for containers of two or more, parents first."""
 
     def __init__(self, arrays: Sequence[LiveArray]) -> None:
         self.names: list[str] = []
@@ -28,92 +26,68 @@ class ArrayTree:
         self.parents: list[int | None] = []
         # None for a container.
         self.arrays: list[LiveArray | None] = []
-        self.hidden: list[bool] = []
-        pending: list[tuple[int | None, int, Sequence[LiveArray]]] = [(None, 0, arrays)]
-        for parent, depth, members in pending:
-            for nbytes, group in _split(members, depth, apart=parent is not None):
-                first = group[0]
-                self.bytes.append(nbytes)
-                self.counts.append(len(group))
-                self.parents.append(parent)
-                self.hidden.append(first.holder in _HIDDEN)
+        pending: deque[tuple[int | None, int, Sequence[LiveArray]]] = deque([(None, 0, arrays)])
+        while pending:
+            parent, depth, members = pending.popleft()
+            groups = _split(members, depth, apart=parent is not None)
+            if groups is None:
+                self._add_arrays(members, parent)
+                continue
+            for group in groups:
                 if len(group) == 1:
-                    self.names.append(first.names[0] if first.names else UNNAMED)
-                    self.arrays.append(first)
+                    self._add_arrays(group, parent)
                     continue
                 shared = _shared_depth(group, depth + 1)
                 pending.append((len(self.names), shared, group))
-                self.names.append("".join(first.path[:shared]) or UNNAMED)
+                self.names.append("".join(group[0].path[:shared]) or UNNAMED)
+                self.bytes.append(sum(map(_BYTES, group)))
+                self.counts.append(len(group))
+                self.parents.append(parent)
                 self.arrays.append(None)
 
-    def _of_arrays(self, cell: Callable[[LiveArray], T]) -> list[T | None]:
-        return [array and cell(array) for array in self.arrays]
+    def _add_arrays(self, arrays: Sequence[LiveArray], parent: int | None) -> None:
+        self.names += [array.names[0] if array.names else UNNAMED for array in arrays]
+        self.bytes += map(_BYTES, arrays)
+        self.counts += [1] * len(arrays)
+        self.parents += [parent] * len(arrays)
+        self.arrays += arrays
 
-    def table(self, *, empty: str, brief: int = 15, title: str | None = None) -> Table:
-        lines = {id(a.location): a.location for a in self.arrays if a and a.location}
-        places = {key: str(location) for key, location in lines.items()}
-        keys = self._of_arrays(lambda array: id(array.location))
-        devices = self._of_arrays(lambda array: array.device)
-        counts = self.counts if max(self.counts, default=0) > 1 else [None] * len(self.counts)
+    def table(self, *, empty: str, brief: int = 15) -> Table:
+        arrays = self.arrays
+        counts = self.counts if max(self.counts, default=0) > 1 else [None] * len(arrays)
+        dtypes = [a and a.dtype for a in arrays]
+        shapes = [a and shape_text(a.shape) for a in arrays]
+        devices = [a and a.device for a in arrays]
+        shardings = [a and a.sharding for a in arrays]
+        others = [", ".join(a.names[1:]) if a and len(a.names) > 1 else None for a in arrays]
+        one_device = len(set(devices) - {None}) < 2
         columns = [
             Column("bytes", self.bytes, "bytes", _BYTES_TIP, bar=True, summed=True),
-            Column(
-                "name", self.names, "code", "The shortest way to the array from your variables."
-            ),
-            Column(
-                "arrays",
-                counts,
-                "count",
-                "How many arrays the row holds.",
-                summed=True,
-                detail=True,
-            ),
-            Column(
-                "dtype",
-                self._of_arrays(lambda a: a.dtype),
-                "code",
-                "A PRNG key shows as its `uint32` data.",
-            ),
-            Column(
-                "shape", self._of_arrays(lambda a: shape_text(a.shape)), "code", "The global shape."
-            ),
-            Column(
-                "device",
-                devices,
-                "text",
-                "Where its buffers are.",
-                detail=len(set(devices) - {None}) < 2,
-            ),
-            Column(
-                "sharding",
-                self._of_arrays(lambda a: a.sharding),
-                "code",
-                "How it is spread over its devices.",
-            ),
-            Column(
-                "line",
-                [places.get(key or 0) for key in keys],
-                "location",
-                "Your line that made it.",
-            ),
-            Column(
-                "also",
-                self._of_arrays(lambda a: ", ".join(a.names[1:]) or None),
-                "code",
-                "Other names that keep the same buffers alive.",
-            ),
+            Column("name", self.names, "code", "The shortest way to it from your variables."),
+            Column("arrays", counts, "count", "How many the row holds.", summed=True, detail=True),
+            Column("dtype", dtypes, "code", "A PRNG key shows as its `uint32` data."),
+            Column("shape", shapes, "code", "The global shape."),
+            Column("device", devices, "text", "Where its buffers are.", detail=one_device),
+            Column("sharding", shardings, "code", "How it is spread over its devices."),
+            Column("line", self._lines(), "location", "Your line that made it."),
+            Column("also", others, "code", "Other names that keep the same buffers alive."),
         ]
-        colours: list[Colour | None] = ["second" if hidden else None for hidden in self.hidden]
         return Table(
             columns,
-            title=title,
             parents=self.parents,
             subtotals=True,
             group_by=["line", "dtype", "device"],
-            colours=colours,
+            colours=["second" if a and a.holder in _HIDDEN else None for a in arrays],
             brief=brief,
             empty=empty,
         )
+
+    def _lines(self) -> list[str | None]:
+        """Many arrays share one `Location` object, which is spelled once."""
+        locations = [array and array.location for array in self.arrays]
+        distinct = dict(zip(map(id, locations), locations, strict=True))
+        texts = {key: location and str(location) for key, location in distinct.items()}
+        return list(map(texts.__getitem__, map(id, locations)))
 
     def tiles(self, most: int | None) -> dict[str, object]:
         """The largest rows, and in each container one tile for the rest."""
@@ -121,7 +95,9 @@ class ArrayTree:
         rows = [row for row in range(len(sizes)) if sizes[row]]
         # Of equals the earlier is kept, so no row is kept without its parent.
         rows = sorted(
-            heapq.nlargest(min(most or _MOST_TILES, _MOST_TILES), rows, key=sizes.__getitem__)
+            sorted(rows, key=sizes.__getitem__, reverse=True)[
+                : min(most or _MOST_TILES, _MOST_TILES)
+            ]
         )
         tile_of = {None: -1} | {row: tile for tile, row in enumerate(rows)}
         tiles = [(tile_of[self.parents[r]], self.names[r], sizes[r], self._detail(r)) for r in rows]
@@ -153,17 +129,18 @@ def shape_text(shape: tuple[int, ...]) -> str:
 
 def _split(
     members: Sequence[LiveArray], depth: int, *, apart: bool
-) -> list[tuple[int, list[LiveArray]]]:
-    """Groups by the part of the name at `depth`, largest first. `apart` is for names that end."""
+) -> list[list[LiveArray]] | None:
+    """Groups by the part of the name at `depth`, largest first; None if each is on its own.
+
+    With `apart`, so are the arrays whose names have ended.
+    """
+    parts = [array.path[depth] if depth < len(array.path) else None for array in members]
+    if len(set(parts)) == len(parts):
+        return None
     groups: dict[object, list[LiveArray]] = defaultdict(list)
-    for position, array in enumerate(members):
-        path = array.path
-        groups[path[depth] if depth < len(path) else position if apart else None].append(array)
-    sized = [
-        (group[0].bytes if len(group) == 1 else sum(array.bytes for array in group), group)
-        for group in groups.values()
-    ]
-    return sorted(sized, key=lambda pair: -pair[0])
+    for position, (part, array) in enumerate(zip(parts, members, strict=True)):
+        groups[position if part is None and apart else part].append(array)
+    return sorted(groups.values(), key=lambda group: -sum(map(_BYTES, group)))
 
 
 def _shared_depth(group: Sequence[LiveArray], depth: int) -> int:

@@ -32,6 +32,10 @@ class Entry(NamedTuple):
     location: Location | None
 
 
+# The entries in one device's memory, by address.
+_Owners = dict[int, Entry]
+
+
 class _Placement(NamedTuple):
     # The memory that holds each local shard.
     memories: tuple[str, ...]
@@ -58,7 +62,7 @@ class Census:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self._bytes: Counter[str] = Counter()
-        self._owners: dict[str, dict[int, Entry]] = defaultdict(dict)
+        self._owners: dict[str, _Owners] = defaultdict(dict)
         self._locations: dict[Any, Location | None] = {}
         self._shards = allocation.shard_reader()
         # A shard, or a view of the start of a buffer, must come after the whole.
@@ -94,25 +98,34 @@ class Census:
 
     def _count(self, arrays: list[Any], placement: _Placement, shard_bytes: int) -> None:
         form = Form(arrays[0].shape, str(arrays[0].dtype), placement.device, placement.sharding)
-        memories = [(name, self._owners[name]) for name in placement.memories]
+        memories = [self._owners[name] for name in placement.memories]
+        before = list(map(len, memories))
+        if placement.sharding is None:
+            self._count_whole(arrays, form, memories[0], shard_bytes)
+        else:
+            self._count_shards(arrays, form, memories, shard_bytes)
+        for name, owners, count in zip(placement.memories, memories, before, strict=True):
+            self._bytes[name] += shard_bytes * (len(owners) - count)
+
+    def _count_whole(self, arrays: list[Any], form: Form, owners: _Owners, nbytes: int) -> None:
         for array in arrays:
-            shards = (array,) if placement.sharding is None else self._shards(array)
-            fresh, shared = [], None
-            for (name, owners), shard in zip(memories, shards, strict=False):
-                try:
-                    # Empty buffers may all be at one address.
-                    address = shard.unsafe_buffer_pointer() if shard_bytes else -id(array)
-                except RuntimeError:  # Its program failed, or the backend hides addresses.
-                    address = -id(array)
-                if address in owners:
-                    shared = owners[address]
-                else:
-                    fresh.append((owners, address))
-                    self._bytes[name] += shard_bytes
-            if shared and not fresh:
-                shared.arrays.append(array)
+            address = _address(array, array, nbytes)
+            if address in owners:
+                owners[address].arrays.append(array)
+            else:
+                entry = owners[address] = Entry([array], nbytes, form, self._location(array))
+                self.entries.append(entry)
+
+    def _count_shards(
+        self, arrays: list[Any], form: Form, memories: list[_Owners], nbytes: int
+    ) -> None:
+        for array in arrays:
+            addresses = [_address(shard, array, nbytes) for shard in self._shards(array)]
+            fresh = [(o, a) for o, a in zip(memories, addresses, strict=True) if a not in o]
+            if not fresh:
+                memories[0][addresses[0]].arrays.append(array)
                 continue
-            entry = Entry([array], shard_bytes * len(fresh), form, self._location(array))
+            entry = Entry([array], nbytes * len(fresh), form, self._location(array))
             self.entries.append(entry)
             for owners, address in fresh:
                 owners[address] = entry
@@ -124,6 +137,14 @@ class Census:
         except KeyError:
             found = self._locations[traceback] = user_line(traceback)
             return found
+
+
+def _address(shard: Any, array: Any, nbytes: int) -> int:
+    """Where a buffer is, or else a number of the array's own: empty ones may share an address."""
+    try:
+        return shard.unsafe_buffer_pointer() if nbytes else -id(array)  # type: ignore[no-any-return]
+    except RuntimeError:  # Its program failed, or the backend hides addresses.
+        return -id(array)
 
 
 def user_line(traceback: Any) -> Location | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from jaxmagic._src.measure.memory.census import settled
 from jaxmagic._src.measure.memory.survey import Survey
 from jaxmagic._src.model.memory import LiveArray
 
@@ -23,7 +24,8 @@ class Baseline:
     """
 
     def __init__(self) -> None:
-        survey = Survey()
+        with settled():
+            survey = Survey()
         self.rows = survey.rows
         self._arrays = {
             id(array): (weakref.ref(array), index)

@@ -1,16 +1,14 @@
 """Measures memory in use over time, by polling an allocator from a thread."""
 
-import ctypes
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from jaxmagic._src.jax_compat.allocation import allocator_stats
+from jaxmagic._src.measure.memory import heap
 from jaxmagic._src.measure.memory.census import device_name
 from jaxmagic._src.model import units
 from jaxmagic._src.model.memory import Usage
@@ -19,8 +17,9 @@ _INTERVAL_S = 0.0005
 # Reading a fragmented heap is slow and locks it, so it gets only this share of the time.
 _DUTY = 0.1
 _MOST_POINTS = 1000
-# Above the size from which glibc always maps a block afresh, so the probe changes no threshold.
-_PROBE_BYTES = 64 << 20
+# XLA frees a program's buffers on a thread of its own, a moment after the results are ready.
+_SETTLING_S = 0.025
+_NOTABLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,40 +32,6 @@ class Peak:
     bounded: bool = False
     usage: Usage | None = None
     by_device: dict[str, int] = field(default_factory=dict)
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = [
-        (name, ctypes.c_size_t)
-        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
-    ]
-
-
-@cache
-def heap_gauge() -> Callable[[], int] | None:
-    """A function that gives the bytes that `malloc` has handed out, where glibc provides it."""
-    if sys.platform != "linux":
-        return None
-    # A `CDLL` would give up the interpreter's lock, and wait for it a second time in each sample.
-    libc = ctypes.PyDLL(None)
-    if not hasattr(libc, "mallinfo2"):
-        return None
-    libc.mallinfo2.restype = _MallocInfo
-    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
-    libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
-
-    def in_use() -> int:
-        info = libc.mallinfo2()
-        return int(info.hblkhd + info.uordblks)
-
-    def sees_a_block() -> bool:
-        before, block = in_use(), libc.malloc(_PROBE_BYTES)
-        rise = in_use() - before
-        libc.free(block)
-        return rise > _PROBE_BYTES // 2
-
-    # A preloaded allocator, such as tcmalloc, may leave glibc's figures standing still.
-    return in_use if any(sees_a_block() for _ in range(3)) else None
 
 
 class Curve:
@@ -92,17 +57,22 @@ class Curve:
 
 
 class Sampler:
-    """Follows some gauges from their values now. The curve is that of the one that is highest."""
+    """Follows some gauges from their values now. The curve is that of the one that is highest.
 
-    def __init__(self, read: Callable[[], Sequence[int]]) -> None:
-        self._read = read
+    Where reading them is slow, the quick `hint` is read between times. If it moves as it would for
+    a new peak, they are read at once.
+    """
+
+    def __init__(self, read: Callable[[], Sequence[int]], hint: Callable[[], int] = int) -> None:
+        self._read, self._hint = read, hint
         self._curve = Curve()
         self._stop = threading.Event()
         self._reading = threading.Lock()
         self._thread = threading.Thread(target=self._poll, name="jaxmagic-memory", daemon=True)
+        self._looks = 0
+        self._start = self._settled()
+        self.rises = [0] * len(self._start)
         self._start_ns = time.perf_counter_ns()
-        self.start = read()
-        self.rises = [0] * len(self.start)
 
     def __enter__(self) -> None:
         self._thread.start()
@@ -110,7 +80,10 @@ class Sampler:
     def __exit__(self, *error: object) -> None:
         self._stop.set()
         self._thread.join()
-        self.usage = self._curve.usage(*self._sample())
+        self._sample()
+        end_ns = time.perf_counter_ns() - self._start_ns
+        self.interval_ns = end_ns // (self._looks + 1)
+        self.usage = self._curve.usage(end_ns, self._above_start(self._settled()))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -118,18 +91,36 @@ class Sampler:
             self._sample()
             yield
 
-    def _sample(self) -> tuple[int, int]:
-        above = [now - start for now, start in zip(self._read(), self.start, strict=True)]
+    def _settled(self) -> Sequence[int]:
+        values = self._read()
+        for _ in range(8 if values else 0):
+            time.sleep(_SETTLING_S)
+            earlier, values = values, self._read()
+            if sum(earlier) - sum(values) < _NOTABLE_BYTES:
+                break
+        return values
+
+    def _above_start(self, values: Sequence[int]) -> int:
+        above = [now - start for now, start in zip(values, self._start, strict=True)]
         self.rises = list(map(max, self.rises, above))
-        return time.perf_counter_ns() - self._start_ns, max(above, default=0)
+        return max(above, default=0)
+
+    def _sample(self) -> int:
+        level = self._above_start(self._read())
+        self._curve.add(time.perf_counter_ns() - self._start_ns, level)
+        return level
 
     def _poll(self) -> None:
-        cost = 0.0
-        while not self._stop.wait(max(_INTERVAL_S, cost / _DUTY)):
+        due, alarm = 0.0, 0
+        while self._start and not self._stop.wait(_INTERVAL_S):
             with self._reading:
-                before = time.thread_time()
-                self._curve.add(*self._sample())
-                cost = time.thread_time() - before
+                self._looks += 1
+                hint = self._hint()
+                if hint > alarm or time.perf_counter() >= due:
+                    before = time.thread_time()
+                    level, peak = self._sample(), max(self.rises)
+                    due = time.perf_counter() + (time.thread_time() - before) / _DUTY
+                    alarm = hint + peak - level + max(_NOTABLE_BYTES, peak // 50)
 
 
 class PeakMeter:
@@ -138,8 +129,8 @@ class PeakMeter:
     def __init__(self, devices: Sequence[Any]) -> None:
         self._before = {device: allocator_stats(device) for device in _accelerators(devices)}
         self._polled = [d for d, stats in self._before.items() if "bytes_in_use" in stats]
-        self._heap = None if self._before else heap_gauge()
-        self.sampler = Sampler(self._read)
+        self._heap = None if self._before else heap.gauge()
+        self.sampler = Sampler(self._read, heap.mapped if self._heap else int)
 
     def _read(self) -> list[int]:
         if self._heap:
@@ -152,8 +143,11 @@ class PeakMeter:
             return self._device_peak(accelerators)
         if self._heap is None:
             return Peak(method="on a CPU it needs Linux, with the `malloc` of glibc 2.33 or later")
-        method = "the whole process's heap, sampled about once a millisecond"
+        method = f"the whole process's heap, {self._sampled()}"
         return Peak(nbytes=self.sampler.rises[0], method=method, usage=self.sampler.usage)
+
+    def _sampled(self) -> str:
+        return f"sampled every {units.duration(self.sampler.interval_ns)} on average"
 
     def _device_peak(self, devices: Sequence[Any]) -> Peak:
         """The allocator's own peak cannot be reset, so it tells ours only if it has risen."""
@@ -173,7 +167,7 @@ class PeakMeter:
         exact = ceiling is not None and ceiling <= low
         method = "the device allocator's peak counter"
         if not exact:
-            method = "the device allocator, sampled about once a millisecond"
+            method = f"the device allocator, {self._sampled()}"
             if ceiling is not None:
                 method += f"; an earlier peak bounds it at {units.size(ceiling)}"
         return Peak(

@@ -21,7 +21,9 @@ _RELEASES: dict[str, Callable[[], list[str]]] = {
 
 
 class Survey:
-    """`rows` describe `census.entries`, one for one. It keeps every array alive, so drop it.
+    """`rows` describe `census.entries`, one for one. Make one within `settled()`.
+
+    It keeps every array alive, so drop it when done.
 
     Args:
         result: the value of the code that has just run, which nothing else holds yet.
@@ -34,24 +36,23 @@ class Survey:
         self._hidden: dict[int, dict[Holder, Naming]] = {}
         self._captures: dict[int, list[captures.Capture]] = defaultdict(list)
         self._jitted: Mapping[tuple[str, int], list[str]] = {}
-        with settled():
-            self.census = Census()
-            entries = self.census.entries
-            namings: list[Naming | None] = [None] * len(entries)
-            with optional("who holds the arrays", self._notes):
-                variables = holders.variables() if entries else {}
-                walk = Walk(variables)
-                namings = [_naming(entry, walk) for entry in entries]
-                self._hidden = {index: {} for index, found in enumerate(namings) if not found}
-                if self._hidden:
-                    self._jitted = captures.jitted_variables(variables)
-                    self._look_further(walk, result, error)
-            self.rows = tuple(
-                [
-                    _row(entry, "variable", naming) if naming else self._hidden_row(index)
-                    for index, (entry, naming) in enumerate(zip(entries, namings, strict=True))
-                ]
-            )
+        self.census = Census()
+        entries = self.census.entries
+        namings: list[Naming | None] = [None] * len(entries)
+        with optional("who holds the arrays", self._notes):
+            variables = holders.variables() if entries else {}
+            walk = Walk(variables)
+            namings = [_naming(entry, walk) for entry in entries]
+            self._hidden = {index: {} for index, found in enumerate(namings) if not found}
+            if self._hidden:
+                self._jitted = captures.jitted_variables(variables)
+                self._look_further(walk, result, error)
+        self.rows = tuple(
+            [
+                _row(entry, "variable", naming) if naming else self._hidden_row(index)
+                for index, (entry, naming) in enumerate(zip(entries, namings, strict=True))
+            ]
+        )
 
     def record(self) -> Memory:
         devices = self.census.devices()
@@ -127,9 +128,8 @@ class Survey:
 
 def _naming(entry: Entry, walk: Walk) -> Naming | None:
     if len(entry.arrays) == 1:
-        key = id(entry.arrays[0])
-        return walk.naming(key) if key in walk else None
-    found = [walk.naming(id(array)) for array in entry.arrays if id(array) in walk]
+        return walk.naming(id(entry.arrays[0]))
+    found = list(filter(None, map(walk.naming, map(id, entry.arrays))))
     return _merged(sorted(found, key=lambda naming: len(naming[1]))) if found else None
 
 
@@ -155,7 +155,8 @@ def _row(entry: Entry, holder: Holder, naming: Naming) -> LiveArray:
 
 def live() -> Memory:
     """What is alive now."""
-    return Survey().record()
+    with settled():
+        return Survey().record()
 
 
 def release(places: Sequence[str]) -> Memory:

@@ -13,6 +13,7 @@ from jaxmagic._src.jax_compat import backends, dispatch, fence, stages
 from jaxmagic._src.measure import recorder
 from jaxmagic._src.measure.capture import Capture
 from jaxmagic._src.measure.compiles.log import Log
+from jaxmagic._src.measure.memory.census import settled
 from jaxmagic._src.measure.memory.changes import Baseline
 from jaxmagic._src.measure.memory.leaks import Growth
 from jaxmagic._src.measure.memory.peak import Peak, PeakMeter
@@ -71,7 +72,7 @@ class Tracker:
             self._result = code()
             if self._growth:
                 self._wait()
-                with self._meter.sampler.paused():
+                with self._meter.sampler.paused(), settled():
                     self._growth.add(Survey(result=self._result).rows)
         return self._result
 
@@ -105,7 +106,8 @@ class Tracker:
         programs = self._programs.plans(self._notes, self._unknown)
         compiles = log.compiles()
         findings = [*log.findings(), *self._watch.findings(compiles=compiles)]
-        survey = Survey(result=self._result, error=error)
+        with settled():
+            survey = Survey(result=self._result, error=error)
         created, freed, donated = self._baseline.changes(survey)
         shortage = _shortage(error, survey, created)
         record = replace(
