@@ -13,30 +13,33 @@ import numpy as np
 
 from jaxmagic._src.jax_compat import backends, side_compiles
 
-_programs: dict[Any, Any] = {}
+_programs: dict[tuple[Any, ...], Any] = {}
 
 
-def _compile(device: Any, unsaved: AbstractContextManager[object]) -> Any:
+def _compile(devices: tuple[Any, ...], unsaved: AbstractContextManager[object]) -> Any:
     def jaxmagic_fence() -> Any:
         return np.int32(0)
 
-    on_device = jax.sharding.SingleDeviceSharding(device)
+    placed = jax.NamedSharding(jax.sharding.Mesh(devices, "all"), jax.P())
     with jax.disable_jit(False), unsaved:
-        return jax.jit(jaxmagic_fence, out_shardings=on_device).lower().compile()
+        return jax.jit(jaxmagic_fence, out_shardings=placed).lower().compile()
 
 
 def prepare() -> list[Any]:
     """Compile the tiny programs, if a backend has started. Call this before starting a clock."""
     if not backends.started():
         return []
-    devices = jax.local_devices()
-    missing = [device for device in devices if device not in _programs]
-    if missing:
+    devices = tuple(jax.local_devices())
+    queues: list[tuple[Any, ...]] = [(device,) for device in devices]
+    if len(devices) > 1 and devices[0].platform == "cpu":
+        # The CPU runtime orders programs that span several devices in a queue of their own.
+        queues.append(devices)
+    if missing := [queue for queue in queues if queue not in _programs]:
         # A new thread has none of the user's contexts, such as a mesh, and no recording.
         with ThreadPoolExecutor(1) as pool:
-            for device in missing:
-                _programs[device] = pool.submit(_compile, device, side_compiles.unsaved()).result()
-    return [_programs[device] for device in devices]
+            for queue in missing:
+                _programs[queue] = pool.submit(_compile, queue, side_compiles.unsaved()).result()
+    return [_programs[queue] for queue in queues]
 
 
 def wait() -> None:

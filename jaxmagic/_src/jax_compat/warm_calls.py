@@ -3,62 +3,96 @@
 It borrows the thread-local hook that `jax.debug_nans` uses, and costs about a microsecond.
 """
 
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from jaxmagic._src.jax_compat.private import Private
 
+_LOST = "eager ops can be on the cell's line that led to them, and not on the line that ran them"
 _HOOK_STATE = Private(
     "jax._src.api:_post_hook_state",
     "jax._src.lib:jax_jit.thread_local_state",
-    lost="eager ops are on the cell's line that led to them, and not on the line that ran them",
+    lost=_LOST,
 )
 _OLD_GLOBAL_STATE = Private(
     "jax._src.lib:jax_jit.global_state", lost="a global jax_debug_nans misses warm calls here"
 )
 
-Hook = Callable[[Any, Any, Any, Any], None]
+_RESETTERS = (
+    Private("jax._src.config:debug_nans._update_thread_local_hook", lost=_LOST),
+    Private("jax._src.config:debug_infs._update_thread_local_hook", lost=_LOST),
+)
 
 
-def _chained(callback: Callable[[], None], displaced: Callable[[], Hook | None]) -> Hook:
-    def hook(function: Any, args: Any, kwargs: Any, output: Any) -> None:
-        callback()
-        if callable(other := displaced()):
+class _ConfigSlot:
+    def __init__(self, state: Any) -> None:
+        self.get, self.set, self._shared = state.get_local, state.set_local, state.get_global
+
+    def in_force(self, local: Any) -> Any:
+        return local if local is None or callable(local) else self._shared()
+
+
+class _AttributeSlot:
+    """JAX 0.7 keeps the hook in an attribute."""
+
+    def __init__(self, state: Any) -> None:
+        global_state = _OLD_GLOBAL_STATE.get()
+        self._state, self._shared = state, global_state and global_state()
+
+    def get(self) -> Any:
+        return self._state.post_hook
+
+    def set(self, hook: Any) -> None:
+        self._state.post_hook = hook
+
+    def in_force(self, local: Any) -> Any:
+        return local or getattr(self._shared, "post_hook", None)
+
+
+class _Borrower:
+    """Stands in front of whatever hook JAX has set."""
+
+    def __init__(self, slot: _ConfigSlot | _AttributeSlot, callback: Callable[[], None]) -> None:
+        self._slot, self._callback = slot, callback
+        self._thread = threading.get_ident()
+        self._displaced = slot.get()
+
+    def __call__(self, function: Any, args: Any, kwargs: Any, output: Any) -> None:
+        self._callback()
+        if other := self._slot.in_force(self._displaced):
             other(function, args, kwargs, output)
 
-    return hook
+    def take(self) -> None:
+        if threading.get_ident() == self._thread and self._slot.get() is not self:
+            self._displaced = self._slot.get()
+            self._slot.set(self)
+
+    def give_back(self) -> None:
+        if self._slot.get() is self:
+            self._slot.set(self._displaced)
+
+    def taking_again(self, reset: Callable[[Any], None]) -> Callable[[Any], None]:
+        """JAX resets the hook in each `debug_nans` context, and has many of those itself."""
+
+        def reset_and_take(value: Any) -> None:
+            reset(value)
+            self.take()
+
+        return reset_and_take
 
 
 @contextmanager
-def _in_config_state(state: Any, callback: Callable[[], None]) -> Iterator[None]:
-    before = state.get_local()
-    try:
-        state.set_local(
-            _chained(callback, (lambda: before) if callable(before) else state.get_global)
-        )
-        yield
-    finally:
-        state.set_local(before)
-
-
-@contextmanager
-def _in_jit_state(state: Any, callback: Callable[[], None]) -> Iterator[None]:
-    """JAX 0.7 keeps the hook in an attribute."""
-    before, global_state = state.post_hook, _OLD_GLOBAL_STATE.get()
-    shared = global_state() if global_state else None
-    try:
-        state.post_hook = _chained(callback, lambda: before or getattr(shared, "post_hook", None))
-        yield
-    finally:
-        state.post_hook = before
-
-
-def after_each(callback: Callable[[], None]) -> AbstractContextManager[None]:
-    """Call back on this thread, on the caller's stack. `jax.debug_nans(...)` ends it early."""
+def after_each(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back on this thread, on the caller's stack."""
     state = _HOOK_STATE.get()
-    if state is None:
-        return nullcontext()
-    if hasattr(state, "set_local"):
-        return _in_config_state(state, callback)
-    return _in_jit_state(state(), callback)
+    with ExitStack() as stack:
+        if state is not None:
+            slot = _ConfigSlot(state) if hasattr(state, "set_local") else _AttributeSlot(state())
+            borrower = _Borrower(slot, callback)
+            stack.callback(borrower.give_back)
+            borrower.take()
+            for resetter in _RESETTERS:
+                stack.enter_context(resetter.patched(borrower.taking_again))
+        yield

@@ -126,6 +126,12 @@ def test_eager_ops_are_on_the_line_that_ran_them(warm):
     }
 
 
+def test_launches_are_still_placed_after_jax_has_used_debug_nans(warm):
+    warm.run("def both():\n    with jax.debug_nans(False):\n        a @ a\n    a @ a  # after")
+    report = warm.report("%jaxprof -q --warmup 1 both()")
+    assert line(report, "# after").compute_ns > 0
+
+
 def test_a_users_function_with_the_name_of_an_eager_op_keeps_its_lines(warm):
     warm.run("@jax.jit\ndef matmul(a):\n    return a @ a.T\nmatmul(a) @ a;")
     report = warm.report("%%jaxprof -q\nb = matmul(a)\nc = b @ a")

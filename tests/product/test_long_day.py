@@ -1,0 +1,185 @@
+"""A long day in one kernel, and the odd places that a magic gets called from."""
+
+import random
+
+import pytest
+
+import jaxmagic
+
+SETUP = """
+import gc, os, signal, sys, tempfile, threading, tracemalloc
+import jax, jax.numpy as jnp, numpy as np
+from jaxmagic._src.jax_compat.private import Private
+
+@jax.jit(donate_argnums=0)
+def update(w):
+    return w * 1.0
+@jax.jit
+def f(x):
+    return jnp.tanh(x @ x)
+@jax.jit
+def branch(x):
+    return x if x.sum() > 0 else -x
+x, w = jnp.ones((16, 16)), jnp.arange(4.0)
+
+def interrupt_in(seconds):
+    global timer
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGINT))
+    timer.start()
+
+def hooks():
+    names = [each for each in gc.get_objects() if type(each) is Private]
+    values = {name.paths[0]: name.get() for name in names if name.exists()}
+    return {path: repr(getattr(v, "fget", v)).split(" at ")[0] for path, v in values.items()}
+
+def state():
+    vars(sys).update(last_value=None, last_traceback=None, last_exc=None)
+    get_ipython().InteractiveTB.tb = None
+    gc.collect()
+    return {
+        "arrays": sorted(map(str, (array.shape for array in jax.live_arrays()))),
+        "w": w.tolist(),
+        "threads": sorted(thread.name for thread in threading.enumerate()),
+        "hooks": hooks(),
+        "listeners": len(jax._src.monitoring.get_scalar_listeners()),
+        "settings": repr(jax.config.values),
+        "tracing": repr((sys.gettrace(), sys.getprofile(), tracemalloc.is_tracing())),
+        "finders": len(sys.meta_path),
+        "files": os.listdir() + os.listdir(tempfile.gettempdir()),
+        "gc": gc.isenabled(),
+    }
+"""
+# In the order of their weights: the cheap ones are the most frequent.
+CELLS = {
+    "%jaxprof float(f(x).sum());": 6,
+    "%jaxprof --python f(x);": 3,
+    "%jaxprof --disable-jit f(x);": 2,
+    "%jaxprof f(x); 1 / 0": 3,
+    "%jaxpr f(x)": 3,
+    "%hlo update(w)": 3,
+    "%%hlo\nf(x);": 3,
+    "%jaxdebug f(x);": 2,
+    "%jaxdebug branch(x)": 2,
+    "%jaxinfo": 2,
+    "%jaxprof --nonsense": 1,
+    "%jaxwatch on": 1,
+    "%jaxwatch off": 1,
+    "%jit_timeit --no-cold -n 2 -r 2 w = update(w)": 3,
+    "%jit_timeit --no-cold -n 2 -r 2 f(x)[99, 99, 99]": 1,
+    "%%jaxcompare -n 2 -r 2\nf(x)\nx @ x": 1,
+    "%jaxmem": 1,
+    "%jaxmem f(x);": 1,
+}
+# Interrupts that land outside the magic are none of our business, and are ignored.
+INTERRUPTED = """
+try:
+    interrupt_in({seconds})
+    get_ipython().run_{form}_magic({arguments})
+finally:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    timer.cancel(), timer.join()
+None
+"""
+
+
+def interrupted(cell, seconds):
+    head, _, body = cell.partition("\n")
+    name, _, line = head.lstrip("%").partition(" ")
+    arguments = ", ".join(map(repr, [name, line, body] if body else [name, line]))
+    return INTERRUPTED.format(seconds=seconds, form="cell" if body else "line", arguments=arguments)
+
+
+@pytest.mark.slow
+def test_five_hundred_magics_leave_nothing_behind(tmp_path):
+    from tests.support.kernel import Kernel
+
+    for folder in ("work", "temp"):
+        (tmp_path / folder).mkdir()
+    places = {"TMPDIR": str(tmp_path / "temp"), "IPYTHONDIR": str(tmp_path / "ipython")}
+    kernel, chance = Kernel(tmp_path / "work", **places), random.Random(9)
+    try:
+        kernel.run(SETUP)
+        errors = {cell: kernel.attempt(cell).status for cell in CELLS}
+        before, objects, interrupts = kernel.evaluate("state()"), [], 0
+        for count, cell in enumerate(chance.choices(list(CELLS), CELLS.values(), k=500), 1):
+            if chance.random() < 0.25:
+                reply = kernel.attempt(interrupted(cell, chance.expovariate(1 / 0.015)))
+                interrupts += "KeyboardInterrupt" in reply.traceback
+            else:
+                reply = kernel.attempt(cell)
+                assert reply.status == errors[cell], cell + reply.traceback
+            if count % 250 == 0:
+                assert kernel.evaluate("state()") == before
+                objects.append(kernel.evaluate("sys.getallocatedblocks()"))
+    finally:
+        kernel.close()
+    assert interrupts > 20
+    # IPython itself keeps the text of each cell.
+    assert objects[1] < objects[0] * 1.03
+
+
+USES = [
+    "%jaxprof f(x)",
+    "%jit_timeit -n 2 -r 2 --no-cold f(x)",
+    "%jaxpr f(x)",
+    "%hlo f(x)",
+    "%jaxmem f(x)",
+    "%jaxdebug f(x)",
+]
+KINDS = ["profile", "timing", "program", "program", "memory", "diagnosis"]
+
+
+@pytest.fixture
+def ready(shell):
+    shell.run("import jax, jax.numpy as jnp, threading\nf = jax.jit(jnp.sin)\nx = jnp.ones(3)")
+    return shell
+
+
+def test_magics_work_inside_a_function(ready):
+    for use, kind in zip(USES, KINDS, strict=True):
+        ready.run(f"def inside(local):\n    {use.replace('(x)', '(local)')}")
+        assert ready.report("inside(x);").kind == kind
+
+
+def test_magics_work_under_capture(ready):
+    for use, kind in zip(USES, KINDS, strict=True):
+        outcome = ready.run(f"%%capture caught\n{use}")
+        caught = ready.ns["caught"]
+        assert jaxmagic.last().kind == kind
+        assert outcome.output == ""
+        assert str(jaxmagic.last())[:10] in caught.stdout
+
+
+def test_magics_work_beside_a_thread_that_calls_jax(ready):
+    ready.run("""
+        done, results = threading.Event(), set()
+        double = jax.jit(lambda v: v * 2)
+        def work():
+            while not done.wait(0.001):
+                try:
+                    results.add(float(double(x)[0]))
+                except BaseException as error:
+                    results.add(error)
+        worker = threading.Thread(target=work)
+        worker.start()
+    """)
+    try:
+        assert [ready.report(use).kind for use in USES] == KINDS
+    finally:
+        ready.run("done.set(); worker.join()")
+    assert ready.ns["results"] == {2.0}
+
+
+def test_reloading_leaves_one_listener_and_unloading_none(ready):
+    from jax._src.monitoring import get_scalar_listeners
+
+    loaded = len(get_scalar_listeners())
+    ready.run("%jaxwatch on")
+    ready.run("%reload_ext jaxmagic")
+    assert len(get_scalar_listeners()) == loaded
+    assert [ready.report(use).kind for use in USES] == KINDS
+    ready.run("%unload_ext jaxmagic")
+    assert len(get_scalar_listeners()) == loaded - 1
+    assert "not found" in ready.attempt("%jaxprof 1").output
+    assert not any("jaxmagic" in repr(hook) for hook in ready.ipython.events.callbacks.values())
+    ready.run("%load_ext jaxmagic")

@@ -1,0 +1,108 @@
+"""Takes each private JAX name away in turn, as a JAX release may."""
+
+import pkgutil
+from importlib import import_module
+
+import pytest
+
+import jaxmagic
+from jaxmagic._src import jax_compat
+from jaxmagic._src.jax_compat import fence
+from jaxmagic._src.jax_compat.private import Private
+from tests.support.shell import Shell
+
+pytestmark = [pytest.mark.slow, pytest.mark.versions]
+
+SETUP = """
+import jax, jax.numpy as jnp
+def body(x):
+    return jnp.tanh(x @ x)
+f = jax.jit(body)
+x = jnp.ones((8, 8))
+answer = float(f(x)[0, 0])
+"""
+# Each cell sets `y`, or else must not; the cheapest come first.
+CELLS = [
+    "%jaxinfo",
+    "%jaxmem",
+    "%jaxprof y = f(x).block_until_ready(); float(y[0, 0]), y[0, 0].item()",
+    "%jaxpr f(x)",
+    "%hlo f(x)",
+    "%hlo body(jax.ShapeDtypeStruct((8, 8), 'float32'))",
+    "%%hlo\ny = f(x)",
+    "%jaxmem y = f(x)",
+    "%jaxdebug y = f(x)",
+    "%jaxdebug --nan y = f(x); jnp.log(-y)",
+    "%jaxprof y = jax.jit(lambda x: body(x))(x)",
+    "%jit_timeit -n 2 -r 2 f(x)",
+    "%jit_timeit -n 2 -r 2 jax.jit(body, donate_argnums=0)(x)",
+    "%jaxdebug jax.jit(lambda x: x if x.sum() > 0 else -x)(x)",
+]
+
+
+def declared():
+    found = {}
+    for module in pkgutil.iter_modules(jax_compat.__path__):
+        for value in vars(import_module(f"{jax_compat.__name__}.{module.name}")).values():
+            items = value.values() if isinstance(value, dict) else value
+            for item in items if isinstance(value, tuple | list | dict) else [value]:
+                if isinstance(item, Private):
+                    found[item] = None
+    return list(found)
+
+
+def attempt(shell, cell):
+    shell.ns.pop("y", None)
+    outcome = shell.attempt(cell)
+    if "if x.sum()" in cell:
+        assert type(outcome.error).__name__ == "TracerBoolConversionError", outcome.output
+    else:
+        assert outcome.error is None, outcome.output
+    assert ("y" in shell.ns) == ("y = " in cell)
+    assert float(shell.ns.get("y", shell.ns["f"](shell.ns["x"]))[0, 0]) == shell.ns["answer"]
+    return jaxmagic.last()
+
+
+def start(shell):
+    """Names that are looked up only once are looked up again."""
+    fence._programs.clear()
+    shell.ipython.extension_manager.reload_extension("jaxmagic")
+
+
+@pytest.fixture(scope="module")
+def world():
+    """A shell, and the cells that look each name up."""
+    shell, users, running = Shell(), {}, []
+    shell.run(SETUP)
+    find = Private._find
+
+    def noting(name):
+        users.setdefault(name, {})[running[-1]] = None
+        return find(name)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Private, "_find", noting)
+        for cell in CELLS:
+            running.append(cell)
+            start(shell)
+            codes = {finding.code for finding in attempt(shell, cell).findings}
+            assert "jax-hook-missing" not in codes, cell
+    yield shell, users
+    shell.close()
+
+
+@pytest.mark.parametrize("name", declared(), ids=lambda name: name.paths[0])
+def test_the_magics_work_without_a_name_and_say_so(world, name, monkeypatch):
+    shell, users = world
+    if not name.exists():
+        pytest.skip("this JAX does without the name already")
+    assert name in users, "no cell here looks this name up: add one"
+    monkeypatch.setattr(name, "_find", lambda: None)
+    start(shell)
+    notes = [
+        finding.message
+        for cell in users[name]
+        for finding in attempt(shell, cell).findings
+        if finding.code == "jax-hook-missing"
+    ]
+    assert any(name.lost in note for note in notes)
