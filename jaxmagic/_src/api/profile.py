@@ -43,7 +43,7 @@ def profile(framework: Literal["jax", "torch"] = "jax", *, python: bool = False)
         if framework == "torch":
             from jaxmagic._src.measure import torch_profile
 
-            return torch_profile.profiling(frame=_frame_of_block(), python=python)
+            return torch_profile.profiling(frame=_frame_of_block())
         from jaxmagic._src.measure.profile import session
 
         return session.profiling(frame=_frame_of_block(), python=python)

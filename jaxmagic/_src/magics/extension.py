@@ -1,13 +1,15 @@
 """Loading and unloading the extension. Neither imports JAX."""
 
 import pkgutil
+import tokenize
 import traceback
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
-from IPython.core.magic import needs_local_scope, no_var_expand, output_can_be_silenced
+from IPython.core.magic import needs_local_scope, no_var_expand
 
 from jaxmagic._src.api import runs
 from jaxmagic._src.magics import commands, interrupts
@@ -38,6 +40,14 @@ def _passed_user_code(error: BaseException) -> bool:
     return any(sources.is_user_file(frame.f_code.co_filename) for frame, _ in frames)
 
 
+def _silenced(text: str) -> bool:
+    """Whether a final `;` hides the value. A pasted table or a path need not be Python."""
+    try:
+        return bool(DisplayHook.semicolon_at_end_of_expression(text))
+    except (SyntaxError, tokenize.TokenError):
+        return False
+
+
 def _entry_point(defaults: Magic) -> Callable[..., object]:
     """The function that IPython calls. `defaults` is the instance that `%config` changes."""
 
@@ -48,16 +58,17 @@ def _entry_point(defaults: Magic) -> Callable[..., object]:
             setattr(call, name, getattr(defaults, name))
         try:
             with interrupts.kept_out_of_cleanup():
-                return call.invoke(line, body, local_ns)
+                value = call.invoke(line, body, local_ns)
         except BaseException as error:
             if isinstance(error, Error) and not _passed_user_code(error):
                 raise UsageError(str(error)) from None
             error.__traceback__ = sources.without_our_frames(error.__traceback__)
             raise
+        return None if _silenced(line if body is None else body) else value
 
     magic.__name__ = magic.__qualname__ = defaults.name
     magic.__doc__ = defaults.help_text()
-    marked: Callable[..., object] = needs_local_scope(no_var_expand(output_can_be_silenced(magic)))
+    marked: Callable[..., object] = needs_local_scope(no_var_expand(magic))
     return marked
 
 
