@@ -65,8 +65,9 @@ def small() -> Iterator[Ratio]:
     shell = new_shell(
         "import jax, jax.numpy as jnp\n"
         "def selu(x): return 1.05 * jnp.where(x > 0, x, 1.67 * jnp.exp(x) - 1.67)\n"
-        "f, x = jax.jit(selu), jnp.linspace(-1, 1, 256)"
+        "f, x = jax.jit(selu), jnp.linspace(-1, 1, 16)"
     )
+    # A larger call goes to another thread, and takes one of two times as the scheduler places it.
     f, selu, x = (shell.user_ns[name] for name in ("f", "selu", "x"))
     for statement in "f(x)", "y = f(x)", "selu(x)":
         value, detail = against(
@@ -98,7 +99,7 @@ def matmul_taking(ns: float) -> jax.Array:
 def promptness() -> Iterator[Ratio]:
     shell = new_shell("import jax\nf = jax.jit(lambda a: a @ a)")
     shell.user_ns["a"] = matmul_taking(1e6)
-    shell.run_cell("f(a);")
+    shell.ex("f(a)")
     ours = seconds(lambda: shell.run_line_magic("jit_timeit", "-q f(a)"))
     theirs = seconds(lambda: shell.run_line_magic("timeit", "-q f(a).block_until_ready()"))
     detail = f"{ours:.2f} s against {theirs:.2f} s"

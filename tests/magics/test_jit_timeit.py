@@ -254,7 +254,8 @@ def test_a_program_compiled_ahead_of_time(shell):
 def test_a_slow_mode_is_cut_short_and_one_that_compiles_is_labelled(shell):
     shell.run(
         HEAD
-        + "f = jax.jit(lambda a, n: jax.lax.fori_loop(0, n, lambda i, b: b + a, a), static_argnums=1)"
+        + "def f(a, n): return jax.lax.fori_loop(0, n, lambda i, b: b + a, a)\n"
+        + "f = jax.jit(f, static_argnums=1)"
     )
     report = shell.report("%jit_timeit --max-time 0.3 --no-eager --disable-jit f(x, 10**6)")
     assert timed(report) == {"jit"} and "cut short" in report.unknown["modes.disable_jit"]

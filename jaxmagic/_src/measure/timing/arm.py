@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from time import perf_counter_ns
+from types import FunctionType
 from typing import Self
 
 import numpy as np
@@ -30,7 +31,8 @@ def runner(statement: Statement) -> Callable[[], object]:
     """A function that runs the statement, with as little around it as can be."""
     body, codes = statement.tree.body, statement.compiled()
     if len(codes) == 1 or (len(body) == 1 and isinstance(body[0], ast.Expr)):
-        return partial(eval, codes[-1], statement.namespace)
+        # Module code runs in its globals when called so, in half the time that `eval` takes.
+        return FunctionType(codes[-1], statement.namespace)
     return statement.runner(codes)
 
 
@@ -112,7 +114,7 @@ class Arm:
         self._reset()
         with recorder.recording() as log:
             start = perf_counter_ns()
-            self.waiter.wait(self._counted_run())
+            waiting.everything(self._counted_run())
             self.call_ns = perf_counter_ns() - start
         return log.count > 0
 
@@ -183,7 +185,10 @@ class Arm:
                 start = clock()
                 value = run()
                 returned = clock()
-                wait(value)
+                try:
+                    wait(value)
+                except waiting.ANOTHER_BRANCH:
+                    waiting.everything(value)
                 del value
                 end = clock()
                 if log.count and not self.compiles_every_call:

@@ -13,6 +13,7 @@ from time import perf_counter_ns
 import numpy as np
 
 from jaxmagic._src.comparison import verdict
+from jaxmagic._src.measure import recorder
 from jaxmagic._src.measure.timing.arm import Arm
 from jaxmagic._src.model.errors import Error
 from jaxmagic._src.model.record import Verdict
@@ -122,9 +123,14 @@ def sample(
 ) -> None:
     """Fill the arms' rounds. An interrupt leaves them with the samples that they have."""
     __tracebackhide__ = True
-    if not arms:
-        return
-    budget_ns = plan.budget_ns if budget_ns is None else budget_ns
+    if arms:
+        # Each block records its compiles, which is quick only while somebody else listens too.
+        with recorder.recording(remember=False):
+            _sample(arms, plan, say, plan.budget_ns if budget_ns is None else budget_ns)
+
+
+def _sample(arms: Sequence[Arm], plan: Plan, say: Callable[[str], None], budget_ns: float) -> None:
+    __tracebackhide__ = True
     exact = bool(plan.loops or plan.repeat) and plan.max_time is None
     deadline = math.inf if exact else perf_counter_ns() + budget_ns
     arms[0].snapshot.restore()

@@ -9,7 +9,6 @@ import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from time import perf_counter_ns
 from typing import Any
@@ -19,6 +18,9 @@ from jaxmagic._src.measure import references
 from jaxmagic._src.measure.snapshot import Snapshot
 
 Wait = Callable[[Any], object]
+
+# What a `Wait` raises when a call has put its results elsewhere than the calls before it did.
+ANOTHER_BRANCH = (LookupError, TypeError, AttributeError)
 
 # A call this many times longer than the fence is not worth a closer look.
 _NEGLIGIBLE = 200
@@ -128,17 +130,17 @@ def _route(probe: _Probe, snapshot: Snapshot) -> tuple[Any, ...] | None:
 def _still_ends(steps: Sequence[Any], probe: _Probe) -> bool:
     try:
         return probe.ends(_follow(steps, probe.value))
-    except (LookupError, TypeError):
+    except ANOTHER_BRANCH:
         return False
 
 
-def _block(steps: Sequence[Callable[[Any], Any]], value: Any) -> None:
-    try:
-        for step in steps:
-            value = step(value)
-        value.block_until_ready()
-    except (LookupError, TypeError, AttributeError):  # This call took another branch.
-        everything(None)
+def _blocking(steps: Sequence[Callable[[Any], Any]]) -> Waiter:
+    if not steps:
+        return Waiter(lambda value: value.block_until_ready())
+    if len(steps) == 1:
+        (step,) = steps
+        return Waiter(lambda value: step(value).block_until_ready())
+    return Waiter(lambda value: _follow(steps, value).block_until_ready())
 
 
 def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Waiter:
@@ -156,7 +158,7 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
             return Waiter(lambda value: (_arrays(value), cuda()))
         # No jit ran, which leaves transfers and programs that were compiled ahead of time.
         if references.is_array_type(type(probe.value)):
-            return Waiter(partial(_block, ()))
+            return _blocking(())
         if any(True for _ in _places(probe.value)):
             return Waiter(_arrays)
         stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
@@ -165,5 +167,5 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
         return careful
     steps = _route(probe, snapshot)
     if steps is not None and _still_ends(steps, _Probe(run)):
-        return Waiter(partial(_block, steps))
+        return _blocking(steps)
     return Waiter(_nothing) if probe.waited else careful
