@@ -1,4 +1,4 @@
-"""The buffers at a program's peak, against sizes worked out by hand and against XLA's own totals."""
+"""The buffers at a program's peak, against sizes worked out by hand and XLA's totals."""
 
 import jax
 import jax.numpy as jnp
