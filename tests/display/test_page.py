@@ -53,7 +53,8 @@ class Timeline:
         return self.canvas.evaluate(
             """(canvas, [x, y]) => {
                 const box = canvas.getBoundingClientRect();
-                return [...canvas.getContext("2d").getImageData(x - box.x, y - box.y - 7, 1, 1).data];
+                const pen = canvas.getContext("2d");
+                return [...pen.getImageData(x - box.x, y - box.y - 7, 1, 1).data];
             }""",
             self.point(percent, lane),
         )

@@ -199,7 +199,7 @@ class Notebook(Window):
         index = self._call(
             """const cells = panel.model.sharedModel, last = cells.cells.at(-1);
             if (last && !last.source) last.source = argument;
-            else cells.addCell({ cell_type: "code", source: argument, metadata: { trusted: true } });
+            else cells.addCell({cell_type: "code", source: argument, metadata: {trusted: true}});
             return cells.cells.length - 1;""",
             textwrap.dedent(source).strip(),
         )

@@ -42,17 +42,20 @@ def _categories(profile: Profile) -> list[Block]:
     return [Shares(parts)] if parts else []
 
 
-def _owner(ops: Sequence[Op], op: Op) -> int | None:
+def _parent(profile: Profile, op: Op) -> Op | None:
+    exists = op.parent is not None and 0 <= op.parent < len(profile.ops)
+    return profile.ops[op.parent or 0] if exists else None
+
+
+def _owner(profile: Profile, op: Op) -> int | None:
     """The op whose time includes this kernel's. A loop's body stays in the open, at the top."""
-    if op.kind != "kernel" or op.compute_ns or op.parent not in range(len(ops)):
-        return None
-    assert op.parent is not None
-    return op.parent if ops[op.parent].kind == "op" else None
+    parent = _parent(profile, op) if op.kind == "kernel" and not op.compute_ns else None
+    return op.parent if parent and parent.kind == "op" else None
 
 
 def _ops_table(profile: Profile) -> Table:
     every = profile.ops
-    owners = {index: _owner(every, op) for index, op in enumerate(every) if _is_work(op)}
+    owners = {index: _owner(profile, op) for index, op in enumerate(every) if _is_work(op)}
     order = sorted(owners, key=lambda index: (owners[index] is not None, *_rank(every[index])))
     row_of: dict[int | None, int] = {index: row for row, index in enumerate(order)}
     rest = [Op(name="unlisted", compute_ns=profile.unlisted_ns)] if profile.unlisted_ns else []
@@ -137,9 +140,7 @@ def _details(profile: Profile, ops: Sequence[Op]) -> list[Column]:
     source = (
         "An estimate from the shapes." if "ops.flops" in profile.estimated else "From the trace."
     )
-    inside = [
-        profile.ops[op.parent].name if op.parent in range(len(profile.ops)) else None for op in ops
-    ]
+    inside = [parent.name if (parent := _parent(profile, op)) else None for op in ops]
     guessed = ["from a neighbouring op" if op.location_borrowed else None for op in ops]
     freed = "allocated less freed, outside the ops inside it."
     columns = [

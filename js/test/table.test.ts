@@ -1,0 +1,60 @@
+import { expect, test } from "vitest";
+import type { Column, Table, Unit, Value } from "../src/model";
+import { type Arrangement, arrange, cell, flatten } from "../src/table/arrange";
+import { fit, measure } from "../src/table/layout";
+import { foldLines } from "../src/table/Source";
+
+function column(title: string, unit: Unit, values: Value[], detail = false): Column {
+  return { title, unit, values, detail, tip: "", bar: false, summed: unit === "ns" };
+}
+
+const TABLE = {
+  columns: [
+    column("name", "code", ["dot.10", "dot.9", "add", "gemm", "rest"]),
+    column("time", "ns", [5, 7, null, 5, 100]),
+    column("kind", "text", ["matmul", "matmul", "other", "matmul", null]),
+  ],
+  parents: [null, null, null, 0, null],
+  itemised: true,
+  pinned: 1,
+} as Table;
+
+function rows(changes: Partial<Arrangement>, table = TABLE) {
+  const { roots } = arrange(table, { sort: null, filter: "", group: null, ...changes });
+  return flatten(roots, () => true).map(({ node }) =>
+    node.cells ? `${node.key} ${node.cells[1]}` : cell(table, node, 0),
+  );
+}
+
+test("empty cells and the remainder stay last in either order", () => {
+  const sorted = (descending: boolean) => rows({ sort: { column: 1, descending } });
+  expect(sorted(true)).toEqual(["dot.9", "dot.10", "gemm", "add", "rest"]);
+  expect(sorted(false)).toEqual(["dot.10", "gemm", "dot.9", "add", "rest"]);
+});
+
+test("names sort by their numbers", () => {
+  const sort = { column: 0, descending: false };
+  expect(rows({ sort })).toEqual(["add", "dot.9", "dot.10", "gemm", "rest"]);
+});
+
+test("a filter needs every word, and keeps a match's ancestors", () => {
+  expect(rows({ filter: "MATMUL gem" })).toEqual(["dot.10", "gemm"]);
+});
+
+test("a group counts each piece of time once", () => {
+  expect(rows({ group: 2 }).slice(0, 3)).toEqual(["matmul 12", "dot.10", "dot.9"]);
+  const totals = { ...TABLE, itemised: false, subtotals: true };
+  expect(rows({ group: 2 }, totals).slice(0, 3)).toEqual(["matmul 12", "dot.9", "gemm"]);
+});
+
+test("details give way from the right", () => {
+  const columns = [0, 1, 2].map((index) => column("time", "ns", [1], index > 0));
+  const slots = measure(columns);
+  const kept = (width: number) => fit(columns, slots, width).map((slot) => slot.column);
+  expect([kept(1000), kept(2 * slots[0].wanted), kept(0)]).toEqual([[0, 1, 2], [0, 1], [0]]);
+});
+
+test("source far from any figure folds", () => {
+  const entries = foldLines(1, 20, [10], []).map(({ line, hidden }) => (hidden ? -hidden : line));
+  expect(entries).toEqual([-7, 8, 9, 10, 11, 12, -8]);
+});
