@@ -79,6 +79,8 @@ def codes(report):
         ("y = f(x[:2], w=w * 2)", ["plain"], ["x", "w"]),
         ("f(*[x, w]).block_until_ready()", ["plain"], ["x", "w"]),
         ("y: float = jax.block_until_ready(f(x, w))", ["plain"], ["x", "w"]),
+        ("float(f(x, w))", ["plain"], ["x", "w"]),
+        ("f(x, w).item()", ["plain"], ["x", "w"]),
         ("plain(x, w)", ["plain"], ["x", "w"]),
         ("power(x, n=3, scale=2.0)", ["power"], ["x", "scale"]),
         ("model.apply(x)", ["apply"], ["x"]),
@@ -121,7 +123,7 @@ def test_the_texts_are_those_of_jax_itself(nb):
 
 
 def test_jaxpr_compiles_only_when_asked(nb, compiled):
-    for call in ("f(x, w)", "plain(x, w)", "model.step(x)", "jax.vmap(f, (0, None))(x, w)"):
+    for call in ("f(x, w)", "plain(x, w)", "model.step(x)", "jax.grad(f)(x, w)"):
         report = nb.report(f"%jaxpr {call}")
         assert report.programs[0].hlo is None
         assert "--compile" in report.unknown["programs.hlo"]
@@ -156,6 +158,48 @@ def test_a_branch_on_a_result_stops_at_the_first_program(nb):
     assert (note.code, str(note.locations[0])) == ("trace-stopped", f"{cell.label}:2")
     assert "%%jaxpr" in note.fix
     assert names(nb.report("%%jaxpr\ndecide(x)")) == ["plain", "power"]
+
+
+def test_python_may_pass_results_and_keys_on(nb):
+    nb.run("""
+        draw = jax.jit(lambda key: jax.random.fold_in(key, 1))
+        def loop(key, x):
+            for _ in range(5):
+                key, _ = jax.random.split(draw(key))
+                x = power(jnp.sin(x), 2)
+    """)
+    report = nb.report("%hlo loop(jax.random.key(0), x)")
+    assert [(each.name, each.calls) for each in report.programs] == [("<lambda>", 5), ("power", 5)]
+    assert codes(report) == []
+
+
+def test_a_ref_is_not_written(nb):
+    nb.run("ref = jax.new_ref(x)\ndef bump(ref):\n    ref[...] += 1")
+    for call in ("bump(ref)", "jax.jit(bump)(ref)"):
+        assert names(nb.report(f"%hlo {call}")) == ["bump"]
+    np.testing.assert_array_equal(nb.ns["ref"][...], nb.ns["x"])
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_models_of_flax_and_equinox(nb):
+    nb.run("""
+        import equinox as eqx
+        from flax import nnx
+        layer = nnx.Linear(8, 3, use_bias=False, rngs=nnx.Rngs(0))
+        tower = eqx.nn.Linear(4, 3, use_bias=False, key=jax.random.key(0))
+        in_flax, in_equinox = (jit(lambda m, x: m(x)) for jit in (nnx.jit, eqx.filter_jit))
+        like = jax.ShapeDtypeStruct((4, 8), "float32")
+    """)
+    for call, weight in [
+        ("layer(x)", "layer.kernel"),
+        ("tower(x)", "tower.weight"),
+        ("in_flax(layer, like)", "layer.kernel"),
+        ("in_equinox(tower, like)", "tower.weight"),
+    ]:
+        assert nb.report(f"%jaxpr {call}").inputs[0].name == weight
+    for call in ("in_flax.lower(layer, x)", "in_equinox.lower(tower, x).compile()"):
+        assert nb.report(f"%hlo {call}").programs[0].matmul_flops == 2 * 4 * 8 * 3
 
 
 def test_a_constant_made_while_tracing_is_real(nb):

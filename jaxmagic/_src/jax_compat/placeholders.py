@@ -43,10 +43,10 @@ class Placeholders:
         return len(self._alive)
 
     def __contains__(self, value: object) -> bool:
-        return self._alive.get(id(value)) is value
+        return self._alive.get(id(_data(value))) is _data(value)
 
     def name(self, value: object) -> str | None:
-        return self._names[id(value)] if value in self else None
+        return self._names[id(_data(value))] if value in self else None
 
     def make(self, aval: Any, sharding: Any, committed: bool, name: str | None) -> Any:
         if aval.dtype == jax.dtypes.float0:
@@ -57,7 +57,8 @@ class Placeholders:
         shards = [jax.device_put(seed, device) for device in devices]
         array = _RESULT_HANDLER.get()(aval, sharding, committed)(shards)
         array.delete()
-        self._alive[id(array)], self._names[id(array)] = array, name
+        data = _data(array)
+        self._alive[id(data)], self._names[id(data)] = data, name
         return array
 
     def like(self, struct: jax.ShapeDtypeStruct) -> Any:
@@ -80,8 +81,9 @@ class Placeholders:
                 bool(placed) or asked,
                 f"<result {number} of {call.name}>" if named else None,
             )
+            # The executable has more outputs if it writes to a ref.
             for number, (aval, sharding) in enumerate(
-                zip(call.jaxpr.out_avals, shardings, strict=True)
+                zip(call.jaxpr.out_avals, shardings, strict=False)
             )
         ]
 
@@ -97,6 +99,11 @@ class Placeholders:
 
         with _WAIT.patched(one), _WAIT_FOR_ALL.patched(many):
             yield
+
+
+def _data(value: object) -> Any:
+    """A typed key wraps an array, which JAX unwraps and wraps anew as it goes."""
+    return getattr(value, "_base_array", value)
 
 
 def _default_sharding() -> Any:

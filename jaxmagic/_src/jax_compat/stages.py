@@ -29,6 +29,8 @@ _CACHE_THRESHOLD = Private(
     lost="the program may have been written to your compilation cache",
 )
 
+_LIBRARIES = ("flax.nnx.transforms.", "equinox._jit", "equinox._compile_utils")
+
 # Constants of more elements than this are left out of the StableHLO text.
 LARGEST_CONSTANT = 256
 
@@ -155,7 +157,7 @@ def is_jitted(function: object) -> bool:
 
 
 def is_library_wrapper(value: object) -> bool:
-    return type(value).__module__.startswith(("flax.nnx.transforms.", "equinox._jit"))
+    return type(value).__module__.startswith(_LIBRARIES)
 
 
 def of_object(stage: Any) -> Stages:

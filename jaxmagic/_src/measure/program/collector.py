@@ -17,6 +17,7 @@ from jaxmagic._src.model.record import Location
 
 MOST_PROGRAMS = 300
 _MOST_TYPES = 4
+_VAGUE_NAMES = ("args[", "kwargs[", "self.")
 _CONTROL_FLOW = frozenset({"scan", "while", "cond", "shard_map"})
 
 
@@ -124,10 +125,8 @@ def input_names(
     """
     library = takewhile(lambda f: not sources.is_user_file(f.f_code.co_filename), frames())
     wrapped = origins.surroundings([frame.f_code for frame in library], []).wrapper is not None
-    found = [
-        None if wrapped or not name or name.startswith(("args[", "kwargs[")) else name
-        for name in stages.argument_names()
-    ]
+    own = [None if wrapped else name or None for name in stages.argument_names()]
+    found = [None if not name or name.startswith(_VAGUE_NAMES) else name for name in own]
     for scope in scopes:
         # Small numbers are shared objects, so their identity says nothing.
         unnamed = {
@@ -138,4 +137,4 @@ def input_names(
         paths = names.names_of(unnamed.values(), scope) if unnamed else {}
         for index, value in unnamed.items():
             found[index] = paths.get(id(value))
-    return found
+    return [name or vague for name, vague in zip(found, own, strict=True)]

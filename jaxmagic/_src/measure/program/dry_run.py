@@ -15,12 +15,12 @@ from jax import export
 from jaxmagic._src.jax_compat import dispatch, placeholders, stages
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.measure import recorder, sources
-from jaxmagic._src.measure.program import collector
+from jaxmagic._src.measure.program import collector, notes
 from jaxmagic._src.measure.program.callees import BuildsAStage, Call, Evaluator, NotACall
 from jaxmagic._src.measure.program.collector import Collector
 from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.summary import ProgramWatch
-from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.record import Finding
 
 # A loop that waits for something other than a result would otherwise never end.
 _MOST_CALLS = 100_000
@@ -60,11 +60,11 @@ class DryRun:
                 if not self._called:
                     self._add_stage(value)
         except _Stop as stop:
-            self._note_stop(stop.args[0], _innermost_line(stop))
+            self.findings.append(notes.stopped(stop.args[0], stop))
         except Exception as error:
             if not self._was_read(error):
                 raise
-            self._note_stop("Python needs the values of a result", _innermost_line(error))
+            self.findings.append(notes.stopped("Python needs the values of a result", error))
         finally:
             self._scopes = []
 
@@ -73,16 +73,7 @@ class DryRun:
         if len(self._placeholders):
             gc.collect()
         if len(self._placeholders):
-            self.findings.append(
-                Finding(
-                    code="placeholder-kept",
-                    severity="warning",
-                    message="Something, such as a cache, kept a result of a program that did not "
-                    "run. Reading that result will fail with `Array has been deleted`.",
-                    fix="Clear that cache; if a jitted function captured the result, call its "
-                    "`clear_cache()`.",
-                )
-            )
+            self.findings.append(notes.placeholder_kept())
 
     @contextmanager
     def _answering(self) -> Iterator[None]:
@@ -102,6 +93,8 @@ class DryRun:
     def _call(self, call: Call) -> None:
         __tracebackhide__ = True
         self._called = True
+        if self._calls and call.only_reads:
+            return
         if stages.ahead_of_time(call.function) is not None:
             self._add_stage(call.function)
         elif call.builds_a_stage or not callable(call.function):
@@ -171,7 +164,7 @@ class DryRun:
                     last.run()
         finally:
             self._lists_ops = lists_ops
-        self.findings.append(_not_jitted(call.name))
+        self.findings.append(notes.not_jitted(call.name))
 
     def _traces(self, call: Call) -> bool:
         """False if the function needs the value of a number that was made an input."""
@@ -237,7 +230,7 @@ class DryRun:
         if is_op and not self._lists_ops:
             self.collector.count_op(call)
             waits = any(value in self._placeholders for value in call.args)
-            if waits or call.jaxpr.effects or any(call.donated):
+            if waits or call.jaxpr.effects or any(call.donated) or self._between_programs():
                 call.substitute(self._placeholders.results(call, None, named=False))
             return
         self._calls += 1
@@ -245,6 +238,18 @@ class DryRun:
             raise _Stop(f"Python has made {_MOST_CALLS:,} calls")
         executable = self._note(call, is_op)
         call.substitute(self._placeholders.results(call, executable, named=not is_op))
+
+    def _between_programs(self) -> bool:
+        """Whether JAX wants an op after a program, as for the 1.0 that starts a backward pass.
+
+        None of the user's Python is there to read it, so it need not be compiled.
+        """
+        for frame in collector.frames() if self._calls else ():
+            if sources.is_user_file(frame.f_code.co_filename):
+                break
+            if frame.f_code is DryRun._launches.__code__:
+                return True
+        return False
 
     def _note(self, call: ProgramCall, is_op: bool) -> Any:
         """Add the program, or count its call. Returns its executable, if that has been built."""
@@ -266,37 +271,9 @@ class DryRun:
         self.watch.see(stages.DryCall(call.args, call.params, call._proceed, program.executable))
         return program.executable
 
-    def _note_stop(self, reason: str, location: Location | None) -> None:
-        self.findings.append(
-            Finding(
-                code="trace-stopped",
-                severity="note",
-                message=f"{reason} here, so tracing stopped. Any later programs are missing.",
-                fix="The cell forms, `%%jaxpr` and `%%hlo`, run the code and list every program.",
-                locations=(location,) if location else (),
-            )
-        )
-
 
 def _is_abstract(struct: jax.ShapeDtypeStruct) -> bool:
     """Whether no array could have this type: its mesh has no devices, or its shape is symbolic."""
     mesh = getattr(struct.sharding, "mesh", None)
     symbolic = any(map(export.is_symbolic_dim, struct.shape))
     return symbolic or isinstance(mesh, jax.sharding.AbstractMesh)
-
-
-def _not_jitted(name: str) -> Finding:
-    return Finding(
-        code="traced-under-jit",
-        severity="note",
-        message=f"`{name}` is not jitted. This is the program that `jax.jit` would make of it.",
-    )
-
-
-def _innermost_line(error: BaseException) -> Location | None:
-    location, entry = None, error.__traceback__
-    while entry is not None:
-        code = entry.tb_frame.f_code
-        location = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or location
-        entry = entry.tb_next
-    return location

@@ -13,14 +13,13 @@ from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.measure import environment, recorder, sources
 from jaxmagic._src.measure.capture import Capture
 from jaxmagic._src.measure.compiles.log import Log
-from jaxmagic._src.measure.program import collector
+from jaxmagic._src.measure.program import collector, notes
 from jaxmagic._src.measure.program.callees import Evaluator
 from jaxmagic._src.measure.program.collector import Collector
 from jaxmagic._src.measure.program.describe import Tables, describe
 from jaxmagic._src.measure.program.dry_run import DryRun
 from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.summary import ProgramWatch
-from jaxmagic._src.model import units
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.program import Programs, Stage
 from jaxmagic._src.model.record import Finding
@@ -130,7 +129,9 @@ def _record(seen: Collector, watch: ProgramWatch, log: Log, options: Options) ->
         with optional("what changed", tables.notes):
             record = replace(record, changes=changes(options.earlier, record))
     findings = [*watch.findings(compiles=compiles), *log.findings(), *tables.notes]
-    return record.with_findings([*findings, *_left_out(seen)])
+    if seen.left_out:
+        findings.append(notes.left_out(len(seen.found), len(seen.left_out)))
+    return record.with_findings(findings)
 
 
 def _unknown(seen: Collector, tables: Tables) -> dict[str, str]:
@@ -148,14 +149,3 @@ def _unknown(seen: Collector, tables: Tables) -> dict[str, str]:
             if getattr(program, name) is None:
                 reasons.setdefault(f"programs.{name}", reason)
     return reasons
-
-
-def _left_out(seen: Collector) -> Iterator[Finding]:
-    if seen.left_out:
-        yield Finding(
-            code="programs-left-out",
-            severity="note",
-            message=f"Only the first {collector.MOST_PROGRAMS} programs are listed, and "
-            f"{units.plural(len(seen.left_out), 'more was', 'more were')} called.",
-            fix="Put less code in the cell.",
-        )

@@ -1,0 +1,53 @@
+"""What a program report says about how it was obtained."""
+
+from jaxmagic._src.measure import sources
+from jaxmagic._src.model import units
+from jaxmagic._src.model.record import Finding, Location
+
+
+def not_jitted(name: str) -> Finding:
+    return Finding(
+        code="traced-under-jit",
+        severity="note",
+        message=f"`{name}` is not jitted. This is the program that `jax.jit` would make of it.",
+    )
+
+
+def stopped(reason: str, error: BaseException) -> Finding:
+    location = _innermost_line(error)
+    return Finding(
+        code="trace-stopped",
+        severity="note",
+        message=f"{reason} here, so tracing stopped. Any later programs are missing.",
+        fix="The cell forms, `%%jaxpr` and `%%hlo`, run the code and list every program.",
+        locations=(location,) if location else (),
+    )
+
+
+def placeholder_kept() -> Finding:
+    return Finding(
+        code="placeholder-kept",
+        severity="warning",
+        message="Something, such as a cache, kept a result of a program that did not run. "
+        "Reading that result will fail with `Array has been deleted`.",
+        fix="Clear that cache; if a jitted function captured the result, call its `clear_cache()`.",
+    )
+
+
+def left_out(listed: int, more: int) -> Finding:
+    return Finding(
+        code="programs-left-out",
+        severity="note",
+        message=f"Only the first {listed} programs are listed, and "
+        f"{units.plural(more, 'more was', 'more were')} called.",
+        fix="Put less code in the cell.",
+    )
+
+
+def _innermost_line(error: BaseException) -> Location | None:
+    location, entry = None, error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        location = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or location
+        entry = entry.tb_next
+    return location

@@ -1,0 +1,121 @@
+"""The readers of HLO and StableHLO text, on forms that JAX prints."""
+
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxmagic._src.model.errors import Error
+from jaxmagic._src.readers import stablehlo_text
+from jaxmagic._src.readers.hlo_shapes import Shape, parse_shape
+from jaxmagic._src.readers.hlo_text import Frame, parse_hlo
+
+pytestmark = pytest.mark.pure
+
+HLO = r"""HloModule jit_f, input_output_alias={ {1}: (0, {}, may-alias) }, num_partitions=2
+
+FileNames
+1 "gr\303\266\303\237e.py"
+
+FunctionNames
+1 "outer"
+2 "inner"
+
+FileLocations
+1 {file_name_id=1 function_name_id=1 line=7 end_line=7 column=4 end_column=9}
+2 {file_name_id=1 function_name_id=2 line=3 end_line=3 column=4 end_column=9}
+
+StackFrames
+1 {file_location_id=1 parent_frame_id=1}
+2 {file_location_id=2 parent_frame_id=2}
+
+%fused (p: f32[4]) -> f32[4] {
+  %p = f32[4]{0} parameter(0)
+  ROOT %sin = f32[4]{0} sine(%p), metadata={op_name="jit(f)/a, calls=%x/sin" stack_frame_id=2}
+}
+
+%body (s: f32[4]) -> f32[4] {
+  %s = f32[4]{0} parameter(0)
+  ROOT %fusion = f32[4]{0:T(128)} fusion(f32[4]{0} %s), kind=kLoop, calls=%fused
+}
+
+%test (t: f32[4]) -> pred[] {
+  %t = f32[4]{0} parameter(0)
+  ROOT %yes = pred[] constant(true), metadata={op_name="c" source_file="a.py" source_line=9}
+}
+
+ENTRY %main (x: f32[4]) -> (f32[4], f32[4]) {
+  %x = f32[4]{0} parameter(0)
+  %loop = f32[4]{0} while(%x), condition=%test, body=%body, backend_config={"known_trip_count":{"n":"5"}}
+  ROOT %both = (f32[4]{0}, /*index=1*/f32[4]{0}) tuple(%x, /*index=1*/%loop)
+}
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_module(newline):
+    module = parse_hlo(HLO.replace("\n", newline))
+    assert (module.name, module.aliases) == ("jit_f", {0: (1,)})
+    assert module.attributes["num_partitions"] == "2"
+    assert module.runs() == {"main": 1, "test": 6, "body": 5}
+    assert (module.entry.root.operands, module.entry.root.shape.nbytes) == (("x", "loop"), 32)
+    fusion = module.computations["body"].root
+    assert (fusion.operands, fusion.attribute("kind")) == (("s",), "kLoop")
+    _, sine = module.inside(fusion)
+    assert (sine.calls, HLO.split("\n")[sine.line].split()[1]) == ((), "%sin")
+    assert sine.stack == (Frame("größe.py", 7, "outer"), Frame("größe.py", 3, "inner"))
+    assert module.computations["test"].root.stack == (Frame("a.py", 9),)
+
+
+def test_a_loop_of_unknown_length_has_no_count():
+    assert parse_hlo(HLO.replace("known_trip", "other")).runs()["body"] is None
+
+
+@given(st.integers(0, len(HLO) - 3))
+def test_a_module_that_is_cut_short_is_refused(length):
+    with pytest.raises(Error, match="not the whole text"):
+        parse_hlo(HLO[:length])
+
+
+BITS = {"pred": 8, "s4": 4, "bf16": 16, "f8e4m3fn": 8, "f32": 32, "c128": 128}
+arrays = st.builds(
+    Shape, st.sampled_from(list(BITS)), st.lists(st.integers(0, 99), max_size=3).map(tuple)
+)
+shapes = st.recursive(
+    arrays, lambda parts: st.lists(parts, max_size=3).map(lambda p: Shape("tuple", (), tuple(p)))
+)
+
+
+@given(shapes)
+def test_shapes_survive_printing_with_layouts(shape):
+    assert parse_shape(str(shape).replace("]", "]{1,0:T(8,128)(2,1)}")) == shape
+    bits = [math.prod(leaf.dims) * BITS[leaf.dtype] for leaf in shape.leaves]
+    assert shape.nbytes == sum(math.ceil(count / 8) for count in bits)
+
+
+STABLEHLO = r"""#loc1 = loc("x")
+module @jit_f attributes {mhlo.num_partitions = 8 : i32, mhlo.num_replicas = 1 : i32} {
+  func.func public @main(%arg0: tensor<f32> {tf.aliasing_output = 0 : i32}, %arg1: tensor<f32>) -> tensor<f32> {
+    %0 = call @relu(%arg0) : (tensor<f32>) -> tensor<f32> loc(#loc7)
+    return %0 : tensor<f32> loc(#loc)
+  } loc(#loc)
+} loc(#loc)
+#loc = loc(unknown)
+#loc2 = loc("\C3\B6.py":3:4 to :9)
+#loc3 = loc("b.py":7:0 to :5)
+#loc4 = loc("inner"(#loc2))
+#loc5 = loc("outer"(#loc3))
+#loc6 = loc(callsite(#loc4 at #loc5))
+#loc7 = loc("jit(f)/jit(relu)"(#loc6))"""  # noqa: E501
+
+
+def test_stablehlo_locations():
+    lines = stablehlo_text.read_lines(STABLEHLO)
+    assert len(lines) == 6
+    stack = (Frame("b.py", 7, "outer"), Frame("ö.py", 3, "inner"))
+    assert lines[2] == stablehlo_text.Line(("jit(f)/jit(relu)", stack), "@main", "@relu")
+    assert lines[3].origin.stack == ()
+    first, second = stablehlo_text.main_arguments(STABLEHLO)
+    assert ("aliasing" in first, second) == (True, "%arg1: tensor<f32>")
+    assert stablehlo_text.device_count(STABLEHLO.partition("\n")[2]) == 8
