@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,11 +10,21 @@ import pytest
 from IPython.core.error import UsageError
 
 import jaxmagic
+from jaxmagic._src.api import runs
 from jaxmagic._src.measure.machine_load import LoadMeter
 from tests.support.programs import program
 
 TABLE = Path(__file__).parents[1] / "readers" / "torch" / "recorded" / "mlp_cpu.txt"
 QUICK = "%%jaxcompare -q -n 2 -r 3"
+
+
+@pytest.fixture
+def shell(module_shell):
+    """One shell for the file, with no variables or reports left from the test before."""
+    yield module_shell
+    for name in module_shell.ns.keys() - module_shell.ipython.user_ns_hidden.keys():
+        del module_shell.ns[name]
+    runs.forget()
 
 
 @pytest.fixture
@@ -95,7 +106,7 @@ def test_state_and_donated_arrays_are_left_as_they_were(shell, arrays):
 def test_an_error_is_the_users_own_and_restores_the_state(shell, arrays):
     outcome = shell.attempt(f"{QUICK}\nx = x + 1\nn = 1 / 0")
     assert isinstance(outcome.error, ZeroDivisionError)
-    assert f"{outcome.label}, line 3" in outcome.output
+    assert traceback.extract_tb(outcome.error.__traceback__)[-1].lineno == 3
     assert float(shell.ns["x"][0, 0]) == 0
 
 
@@ -121,9 +132,9 @@ def test_the_last_two_profiles_compare_by_line(shell, arrays):
 
 def test_two_timings_compare(shell, arrays):
     for name in "ab":
-        shell.run(f"%jit_timeit -q -v {name} -n 2 -r 3 --no-eager --no-cold x @ x")
+        shell.run(f"%jit_timeit -q -v {name} -n 2 -r 3 --no-eager --no-cold jnp.dot(x, x)")
     report = shell.report("%jaxcompare -q a b")
-    medians = [shell.ns[name].modes[shell.ns[name].as_written].median_ns for name in "ab"]
+    medians = [shell.ns[name].modes["jit"].median_ns for name in "ab"]
     assert report.ratio == medians[0] / medians[1]
 
 

@@ -8,12 +8,22 @@ import pytest
 from IPython.core.error import UsageError
 
 import jaxmagic
+from jaxmagic._src.api import runs
 from tests.support.programs import program
 
 RECORDED = Path(__file__).parents[1] / "readers" / "torch" / "recorded"
 TABLE = (RECORDED / "made_up_cuda.txt").read_text()
 
 pytestmark = pytest.mark.pure
+
+
+@pytest.fixture
+def shell(module_shell):
+    """One shell for the file, with no variables or reports left from the test before."""
+    yield module_shell
+    for name in module_shell.ns.keys() - module_shell.ipython.user_ns_hidden.keys():
+        del module_shell.ns[name]
+    runs.forget()
 
 
 @pytest.fixture
@@ -128,13 +138,20 @@ def test_a_debugger_keeps_its_trace_function(shell, torch):
     [
         ("1 + 1", "no-torch-work"),
         ("w * w", "autograd-unused"),
-        ("[x + 1, [n for n in range(200_000)]]", "profiler-overhead"),
     ],
 )
 def test_notes(shell, torch, code, finding):
     shell.ns["w"] = torch.ones(2, requires_grad=True)
     report = shell.report(f"%torchprof -q {code};")
     assert codes(report) == [finding]
+
+
+def test_following_much_python_is_owned_up_to(shell, torch, monkeypatch):
+    # A loaded machine stretches the wall time that the following is set against.
+    monkeypatch.setattr("jaxmagic._src.measure.torch_profile._MOVE_NS", 10**5)
+    assert codes(shell.report("%torchprof -q x + sum(n for n in range(5000));")) == [
+        "profiler-overhead"
+    ]
 
 
 def test_no_tensor_is_kept_alive(shell, torch):

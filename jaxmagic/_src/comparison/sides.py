@@ -53,7 +53,7 @@ def _dtypes(profile: Profile) -> tuple[str, ...]:
 
 
 def _top_ops(profile: Profile, steps: int) -> tuple[TopOp, ...]:
-    """torch has a row for each shape and line, and these are summed. XLA's names are a program's."""
+    """torch's rows for each shape and line are summed. XLA's names belong to a program."""
     groups: dict[tuple[str, str | None, Category], list[Op]] = {}
     for op in profile.ops:
         if op.compute_ns:

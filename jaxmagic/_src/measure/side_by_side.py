@@ -188,7 +188,7 @@ def _load_note(share: float | None) -> list[Finding]:
         return []
     message = (
         f"Other processes took {units.percent(share)} of the CPU during the timing. The threads of "
-        "torch and NumPy spin while they wait for each other, so that can slow them many times over."
+        "torch and NumPy spin while they wait for each other, which can make them far slower."
     )
     fix = "Run this again on a quiet machine."
     return [Finding(code="busy-machine", severity="note", message=message, fix=fix)]
@@ -203,7 +203,7 @@ def _noise(entrants: Sequence[Entrant]) -> Iterator[Finding]:
     ]
     if spreads:
         yield Finding(
-            code="noisy-timing",
+            code="noisy",
             severity="note",
             message=f"Times vary widely: the middle half spans {side_effects.listed(spreads)}.",
             fix="Stop other work on the machine, or take more rounds with `-r`.",

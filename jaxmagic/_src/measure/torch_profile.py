@@ -113,20 +113,23 @@ def _hushed() -> Iterator[None]:
 
 @contextmanager
 def _recording(torch: Any, *, with_stack: bool) -> Iterator[Any]:
-    kinds = torch.profiler.ProfilerActivity
-    activities = [kinds.CPU, *([kinds.CUDA] if torch.cuda.is_available() else [])]
+    """Gives the `torch.autograd.profiler.profile`, which has the events once the block ends."""
+    options = {"record_shapes": True, "with_flops": True, "with_stack": with_stack}
+    if torch.cuda.is_available():
+        # This one sets CUPTI up for CUDA graphs, and to that end takes seconds to import Inductor.
+        kinds = torch.profiler.ProfilerActivity
+        profiler = torch.profiler.profile(activities=[kinds.CPU, kinds.CUDA], **options)
+    else:
+        profiler = torch.autograd.profiler.profile(use_kineto=True, **options)
     # Some releases warn of how events accumulate over cycles, of which this has one.
     with _hushed(), warnings.catch_warnings(action="ignore"):
-        profiler = torch.profiler.profile(
-            activities=activities, record_shapes=True, with_flops=True, with_stack=with_stack
-        )
-        profiler.start()
+        profiler.__enter__()
     try:
         with _alone(torch):
-            yield profiler
+            yield getattr(profiler, "profiler", profiler)
     finally:
         with _hushed():
-            profiler.stop()
+            profiler.__exit__(None, None, None)
 
 
 @contextmanager
@@ -183,7 +186,7 @@ def _follower(torch: Any) -> LineFollower | None:
 
 
 def _profile(profiler: Any, times: _Times, follower: LineFollower | None) -> Profile:
-    events = objects.kineto_activity(profiler.profiler, torch_objects.locate_cell)
+    events = objects.kineto_activity(profiler, torch_objects.locate_cell)
     if events is None:
         profile = torch_objects.read(profiler)
         assert profile is not None
@@ -193,7 +196,9 @@ def _profile(profiler: Any, times: _Times, follower: LineFollower | None) -> Pro
     offset_ns = _clock_offset_ns(events, times)
     window = times.begin_ns + offset_ns, times.end_ns + offset_ns
     inside = (events.start_ns >= window[0]) & (events.start_ns <= window[1])
-    events = replace(events.take(inside & ~events.named(_CLOCK_MARK.__eq__)), window=window)
+    events = events.take(inside & ~events.named(_CLOCK_MARK.__eq__))
+    used, name = np.unique(events.name, return_inverse=True)
+    events = replace(events, names=[events.names[i] for i in used], name=name, window=window)
     if not len(events):
         return _idle_profile(window[1] - window[0])
     profile = event_profile(
@@ -245,7 +250,7 @@ def _notes(events: Activity, profile: Profile, follower: LineFollower | None) ->
             "microseconds to each, so the code is faster than it looks here.",
             fix="`%%jaxcompare` and `%timeit` time it with no profiler.",
         )
-    if follower and follower.moves * _MOVE_NS > max(0.2 * (profile.wall_ns or 0), 5e6):
+    if follower and follower.moves * _MOVE_NS > max(0.1 * (profile.wall_ns or 0), 5e6):
         yield Finding(
             code="profiler-overhead",
             severity="note",
@@ -279,4 +284,4 @@ def _dump(profiler: Any, folder: Path) -> Finding:
     with _hushed():
         profiler.export_chrome_trace(str(path))
     message = f"The raw trace is in `{path}`, for Perfetto and `jaxmagic.load`."
-    return Finding(code="trace-kept", severity="note", message=message)
+    return Finding(code="raw-trace", severity="note", message=message)

@@ -64,7 +64,11 @@ PASTES = {
     "logged once, no rules": lambda text: "INFO:root:" + without("--")(text),
     "fenced": lambda text: f"It took 1.250ms, 20.00% more:\n```text\n{text}```\nAny idea why?",
     "markdown": as_markdown,
+    "a column of remarks": lambda text: as_markdown(text).replace("|\n", "| see 1.500ms |\n"),
     "csv": as_csv,
+    "quoted cells": lambda text: re.sub(r"(?<=\|)([^|\n]+)(?=\|)", r'"\1"', as_markdown(text)),
+    "lower-case header": each_line(lambda n, line: line.lower() if n == 1 else line),
+    "upper-case header": each_line(lambda n, line: line.upper() if n == 1 else line),
     "repr": repr,
     "ipynb": each_line(lambda n, line: f"    {json.dumps(line + chr(10))},"),
 }
@@ -161,12 +165,13 @@ def test_the_mixed_lines_of_two_ranks_are_two_tables():
         (CUDA.replace("# of Calls", "Wattage"), "line 2: the header is .* 'Wattage"),
         ("\n".join(CUDA.splitlines()[:3]), "line 2: the header has no rows"),
         ("\naten::mm  10.00%  1.000ms  2.000ms  3.000ms  4", "line 2: this row has no header"),
+        (CUDA.replace("Name", ""), "line 2: the header does not start with `Name`"),
         ("no/such/table.txt", "cannot read no/such/table.txt"),
         ("x" * 5000, "cannot read x"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is binary"),
         (42, "but got a value of type int"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_is_no_table_says_why(source, message):
     with pytest.raises(jaxmagic.Error, match=message):

@@ -69,11 +69,10 @@ class TorchProf(ProfilingMagic):
         if not tables.looks_like_table(text):
             return chrome.is_chrome_trace(text.encode(errors="replace"))
         try:
-            body = ast.parse(self.shell.transform_cell(text)).body
+            tree = ast.parse(self.shell.transform_cell(text))
         except (SyntaxError, ValueError):
             return True
-        calls = (node for top in body for node in ast.walk(top) if isinstance(node, ast.Call))
-        return next(calls, None) is None
+        return not any(isinstance(node, ast.Name) for node in ast.walk(tree))
 
     def _names_profile(self, text: str) -> bool:
         if not text or references.is_file(text) or references.looks_like_path(text):

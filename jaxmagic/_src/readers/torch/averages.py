@@ -70,7 +70,7 @@ def table_profile(table: Table, locate: names.Locate) -> Profile:
 
 
 def _backend(device: str | None) -> str:
-    return "accelerator" if device in (None, "DEVICE", "None") else str(device).lower()
+    return "accelerator" if device in (None, "DEVICE", "NONE") else str(device).lower()
 
 
 def _steps(rows: Sequence[Row]) -> int | None:

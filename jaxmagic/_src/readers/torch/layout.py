@@ -3,9 +3,9 @@
 import csv
 import html
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import product
+from itertools import chain, compress, product, repeat
 from typing import NamedTuple
 
 from jaxmagic._src.model.profile import OpKind
@@ -25,14 +25,14 @@ _TIME_UNITS = {"ns": 1, "us": 1e3, "µs": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
 _SCALES = ("", "k", "m", "g", "t", "p")
 
 # Longer titles first. The `{}` in a field stands for "cpu" or "device", by the title's device.
-_DEVICE = r"(?P<device>[A-Z][A-Z0-9_]+|None)"
+_DEVICE = r"(?!(?:Self|total|time|Calls|Node|Input|Source|Number) )(?P<device>[A-Z]\w+)"
 _TITLES = [
-    (re.compile(rf"{title}(?: |$)"), name, cell)
+    (re.compile(rf"{title}(?: |$)", re.IGNORECASE), name, cell)
     for title, name, cell in (
         ("Overload Name", "overload", ""),
         (rf"Self {_DEVICE} (?:total )?%", "self_{}_share", "percent"),
         (rf"Self {_DEVICE} Mem", "self_{}_memory", "memory"),
-        (rf"Self {_DEVICE}(?: total)?", "self_{}", "time"),
+        (rf"Self {_DEVICE}(?: total(?! [KMGTP]?FLOPs))?", "self_{}", "time"),
         (rf"{_DEVICE} total %", "{}_total_share", "percent"),
         (rf"{_DEVICE} total", "{}_total", "time"),
         (rf"{_DEVICE} time(?: avg)?", "{}_mean", "time"),
@@ -46,12 +46,17 @@ _TITLES = [
     )
 ]
 _HEADER = re.compile(
-    r"""(?:\*\*|")?(?<![^\W_])Name(?:\*\*|")?\s*(?P<delimiter>[|│,;]?)\s*(?:\*\*|")?"""
-    r"(?=Overload\sName|Self\s+[A-Z]{2}|[A-Z]{2,}\s+(?:total|time|Mem)|#\sof\sCalls)"
+    r"""(?:\*\*|"\s{0,99})?(?<![^\W_])(?i:Name)(?:\*\*|\s*")?\s*(?P<delimiter>[|│,;]?)\s*(?:\*\*|"\s*)?"""
+    r"(?=Overload\sName|Self\s+[A-Z]{2}|[A-Z]{2,}\s+(?:total|time|Mem)|#\sof\sCalls"
+    r"|(?i:Self\s+(?:CPU|CUDA)\b))"
 )
+# Titles that no sentence has.
+TITLE = re.compile(r"Self\s+CPU\s+%|(?:CPU|CUDA)\s+time\s+avg|#\sof\sCalls", re.IGNORECASE)
 # A time as torch prints one, which is unlikely to be part of a name or a sentence.
 PRINTED_TIME = re.compile(r"(?<![\w.])-?\d+\.\d{3}[um]?s\b")
 _CELL_AT_END = re.compile(r"(?:^| )-?\d+\.(?:\d{3}[um]?s|\d\d%)(?: |$)")
+_MARKED = re.compile(r'^(`|\*\*|")(.*)\1$')
+_ESCAPED = re.compile(r"\\([][_*|<>#`()~])")
 
 _CPU = "Self CPU % Self CPU CPU total % CPU total CPU time avg"
 _ON_DEVICE = (
@@ -99,6 +104,8 @@ class Layout:
     flop_scale: int = 1
     overloads: bool = False
     delimiter: str = ""
+    # Between delimiters, whether each column is one of torch's, and not one that somebody added.
+    kept: tuple[bool, ...] = ()
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -110,7 +117,11 @@ class Layout:
         return re.compile(f"(?P<name>.+?){cells}{remark}")
 
     def flatten(self, text: str) -> str:
-        return _flatten(text, self.delimiter, len(self.cells) + self.overloads + 1)
+        """A line with one space between its cells and its words, whatever was between them."""
+        cells = _split(text, self.delimiter, len(self.kept))
+        if "total:" not in text:
+            cells = list(compress(cells, chain(self.kept, repeat(True))))
+        return " ".join(" ".join(cells).split())
 
     def read(self, flat: str) -> Row | None:
         """The row on a flattened line, or None unless every cell is there and is what it should."""
@@ -146,7 +157,7 @@ def figure(text: str, scale: float = 1) -> Figure:
 
 def header_start(text: str) -> int | None:
     """Where the header begins on this line, if it is one."""
-    found = _HEADER.search(text) if "Name" in text else None
+    found = _HEADER.search(text) if "name" in text.lower() else None
     return found.start() if found else None
 
 
@@ -155,8 +166,10 @@ def from_header(text: str) -> Layout:
     found = _HEADER.search(text)
     assert found is not None
     delimiter = found["delimiter"]
-    titles = _flatten(text[found.start() :], delimiter, len(text)).removeprefix("Name ")
-    return _layout(titles, delimiter)
+    cells = [" ".join(cell.split()) for cell in _split(text[found.start() :], delimiter, 0)]
+    kept = (True, *(any(t.fullmatch(cell) for t, _, _ in _TITLES) for cell in cells[1:]))
+    titles = " ".join(compress(cells, kept)).partition(" ")[2]
+    return replace(_layout(titles), delimiter=delimiter, kept=kept)
 
 
 def from_row(flat: str) -> Layout | None:
@@ -172,23 +185,24 @@ def from_row(flat: str) -> Layout | None:
 def _full_layouts() -> list[Layout]:
     choices = product(_LAST, _ON_DEVICE, _MEMORY)
     return [
-        _layout(" ".join(f"{_CPU} {device} {memory} Calls {last}".split()), "")
+        _layout(" ".join(f"{_CPU} {device} {memory} Calls {last}".split()))
         for last, device, memory in choices
     ]
 
 
-def _layout(titles: str, delimiter: str) -> Layout:
+def _layout(titles: str) -> Layout:
     cells: dict[str, str] = {}
     device, scale = None, 1
     while titles:
         matches = ((title.match(titles), name, cell) for title, name, cell in _TITLES)
         found, name, cell = next((match for match in matches if match[0]), (None, "", ""))
         named = found.groupdict() if found else {}
-        name = name.format("cpu" if named.get("device") == "CPU" else "device")
+        word = named.get("device", "CPU").upper()
+        name = name.format("cpu" if word == "CPU" else "device")
         if found is None or name in cells:
             raise UnknownColumnError(titles)
-        if named.get("device", "CPU") != "CPU":
-            device = named["device"]
+        if word != "CPU":
+            device = word
         if "scale" in named:
             scale = 1000 ** _SCALES.index(named["scale"].lower())
         cells[name] = cell
@@ -197,16 +211,14 @@ def _layout(titles: str, delimiter: str) -> Layout:
     # torch titles the stack before the FLOPs, but prints it after them.
     if "stack" in cells:
         cells["stack"] = cells.pop("stack")
-    return Layout(cells, device, scale, overloads, delimiter)
+    return Layout(cells, device, scale, overloads)
 
 
-def _flatten(text: str, delimiter: str, columns: int) -> str:
-    """A line with one space between its cells and its words, whatever was between them."""
+def _split(text: str, delimiter: str, columns: int) -> list[str]:
+    """The cells between delimiters, or the whole line. `columns` is 0 where it is not known."""
     if delimiter in ("|", "│"):
+        inside = text.strip().removeprefix(delimiter).removesuffix(delimiter)
         # From the right, since a name can hold a pipe.
-        cells = text.strip().strip(delimiter).rsplit(delimiter, columns - 1)
-        text = " ".join(re.sub(r"^(`|\*\*)(.*)\1$", r"\2", cell.strip()) for cell in cells)
-        text = html.unescape(re.sub(r"\\([][_*|<>#`()~])", r"\1", text))
-    elif delimiter:
-        text = " ".join(next(csv.reader([text.replace("\0", "")], delimiter=delimiter), []))
-    return " ".join(text.split())
+        cells = [_MARKED.sub(r"\2", c.strip()) for c in inside.rsplit(delimiter, columns - 1)]
+        return [html.unescape(_ESCAPED.sub(r"\1", cell)) for cell in cells]
+    return next(csv.reader([text], delimiter=delimiter), []) if delimiter else [text]

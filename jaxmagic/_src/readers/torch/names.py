@@ -130,7 +130,9 @@ def looks_like_annotation(name: str) -> bool:
     """Whether a name is one that no compiler would give a kernel."""
     if _KNOWN_ANNOTATION.match(name) or _COLLECTIVE.match(name):
         return True
-    return not looks_like_kernel(name) and re.search(r"[ .#:/-]", name.rstrip(".")) is not None
+    return (
+        not looks_like_kernel(name) and re.search(r"[ .#:/-]|[^ -~]", name.rstrip(".")) is not None
+    )
 
 
 def host_kind(name: str, otherwise: OpKind) -> OpKind:

@@ -4,7 +4,9 @@
 figures many times sooner, and asking for them changes nothing in the profiler.
 """
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,19 @@ _SYNCS = frozenset({"Context Sync", "Event Sync", "Stream Sync", "Stream Wait Ev
 _CPU_TYPES = ("CPU", "MKLDNN", "IDEEP")
 
 
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """Each event makes a few objects, none in a cycle, and collections would double the time."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_gc_paused()
 def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
     """The events of a finished `torch.autograd.profiler.profile`; None if only torch can tell."""
     results = getattr(profiler, "kineto_results", None)
@@ -34,9 +49,9 @@ def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
     events = results.events()
     if events and not all(hasattr(events[0], method) for method in _NEEDED):
         return None
-    events, records = _shown(events)
+    events, each_name, records = _shown(events)
     device = getattr(profiler, "use_device", None)
-    texts, name = intern(_each(events, "name"))
+    texts, name = intern(each_name)
     on_device = _on_device(events) if device else np.zeros(len(events), bool)
     lanes, lane = _lanes(events, on_device)
     annotated = _ints(events, "is_user_annotation") > 0
@@ -44,7 +59,9 @@ def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
     kind[on_device] = np.where(annotated, activity.ANNOTATION, activity.KERNEL)[on_device]
     shapes, shape = _shapes(events, (kind == activity.OP) & profiler.record_shapes)
     stacks, stack = _stacks(events, (kind == activity.OP) & profiler.with_stack, locate)
-    correlation, external = _links(events, kind) if device else np.full((2, len(events)), -1)
+    correlation, external = (
+        _links(events, kind, texts, name) if device else np.full((2, len(events)), -1)
+    )
     ends_elsewhere = _ints(events, "start_thread_id") != _ints(events, "end_thread_id")
     return Activity(
         names=texts,
@@ -82,18 +99,19 @@ def _on_device(events: Sequence[Any]) -> Mask:
     return np.array([kind.name not in _CPU_TYPES for kind in _each(events, "device_type")], bool)
 
 
-def _shown(events: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The events that torch counts, and its memory records."""
+def _shown(events: list[Any]) -> tuple[list[Any], list[str], list[Any]]:
+    """The events that torch counts, their names, and its memory records."""
     if events and hasattr(events[0], "is_hidden_event"):
         hidden = _each(events, "is_hidden_event")
         events = [event for event, is_hidden in zip(events, hidden, strict=True) if not is_hidden]
     texts = _each(events, "name")
     left_out = activity.HIDDEN | _SYNCS | {activity.MEMORY}
     if left_out.isdisjoint(texts):
-        return events, []
+        return events, texts, []
     pairs = list(zip(events, texts, strict=True))
     return (
         [event for event, text in pairs if text not in left_out],
+        [text for text in texts if text not in left_out],
         [event for event, text in pairs if text == activity.MEMORY],
     )
 
@@ -111,17 +129,16 @@ def _lanes(events: list[Any], on_device: Mask) -> tuple[list[Lane], Ints]:
     return lanes, lane
 
 
-def _links(events: list[Any], kind: Ints) -> tuple[Ints, Ints]:
+def _links(events: list[Any], kind: Ints, texts: list[str], name: Ints) -> tuple[Ints, Ints]:
     """An op's own id is the id that its kernels and launches are linked to."""
     own, linked = _ints(events, "correlation_id"), _ints(events, "linked_correlation_id")
-    calls_api = np.array([names.is_launch_api(text) for text in _each(events, "name")], bool)
+    calls_api = np.array([names.is_launch_api(text) for text in texts], bool)[name]
     from_runtime = (kind == activity.KERNEL) | ((kind == activity.RUNTIME) & calls_api)
     return np.where(from_runtime, own, -1), np.where(from_runtime, linked, own)
 
 
 def _shapes(events: list[Any], wanted: Mask) -> tuple[list[str], Ints]:
     ops = [events[index] for index in np.flatnonzero(wanted).tolist()]
-    # One list at a time: a list of all of them would keep the garbage collector busy.
     texts: dict[object, int] = {}
     shapes: list[str] = []
     index = []

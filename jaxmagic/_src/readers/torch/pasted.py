@@ -11,7 +11,7 @@ from typing import NamedTuple
 MAX_LINE_CHARS = 20_000
 
 _COLOUR = re.compile(r"(\x1b|\\u001b|\\x1b)\[[\d;]*[A-Za-z]")
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\ufeff\u200b\u200e\u200f\u2060"))
 _QUOTED = re.compile(r"""\s*(?:Out ?\[\d+\]:\s*)?('.*'|".*"),?\s*""")
 # What torchrun, Ray, vLLM, srun and mpirun put before each line of a process.
 _PROCESS = re.compile(

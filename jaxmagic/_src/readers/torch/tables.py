@@ -35,8 +35,7 @@ class Table:
 def looks_like_table(text: str) -> bool:
     """Whether any line is a header, a row or a footer."""
     return any(
-        layout.header_start(line.text) is not None or _FOOTER.search(line.text) or _is_row(line)
-        for line in clean_lines(text)
+        _is_header(line) or _FOOTER.search(line.text) or _is_row(line) for line in clean_lines(text)
     )
 
 
@@ -75,6 +74,10 @@ def _excerpt(text: str) -> str:
     return repr(flat if len(flat) <= 60 else flat[:57] + "...")
 
 
+def _is_header(line: TextLine) -> bool:
+    return layout.header_start(line.text) is not None or len(layout.TITLE.findall(line.text)) > 1
+
+
 def _is_row(line: TextLine) -> bool:
     return "%" in line.text and len(PRINTED_TIME.findall(line.text)) >= 3
 
@@ -84,7 +87,7 @@ def _sections(lines: list[TextLine]) -> list[list[TextLine]]:
     sections: list[list[TextLine]] = []
     ended = True
     for line in lines:
-        if layout.header_start(line.text) is not None or (ended and _is_row(line)):
+        if _is_header(line) or (ended and _is_row(line)):
             sections.append([])
             ended = False
         if sections:
@@ -96,6 +99,8 @@ def _sections(lines: list[TextLine]) -> list[list[TextLine]]:
 def _read(section: list[TextLine]) -> Table:
     first = section[0]
     start = layout.header_start(first.text)
+    if layout.TITLE.search(first.text[:start]):
+        return Table(problem=f"line {first.number}: the header does not start with `Name`")
     prefix = _prefix_pattern(_prefix_of(section) if start is None else first.text[:start])
     lines = [TextLine(number, prefix.sub("", text, count=1)) for number, text in section]
     try:
