@@ -108,7 +108,8 @@ def _no_cache_writes() -> AbstractContextManager[object]:
 def is_tracing(frames: Iterable[FrameType]) -> bool:
     """Whether one of these frames is JAX recording a jaxpr, as around a compile-time constant."""
     return any(
-        frame.f_code.co_name in ("trace_to_jaxpr_dynamic", "trace_to_jaxpr")
+        frame.f_code.co_name
+        in ("trace_to_jaxpr", "trace_to_jaxpr_dynamic", "trace_to_jaxpr_nocache")
         and is_builtin_source(frame.f_code.co_filename)
         for frame in frames
     )

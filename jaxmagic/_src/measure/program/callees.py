@@ -71,7 +71,7 @@ class Call:
 
     @property
     def only_reads(self) -> bool:
-        """Whether this is such as `float(loss)`, `print(loss)`, `loss.item()` or `np.array(loss)`."""
+        """Whether this is such as `float(loss)`, `loss.item()` or `np.array(loss)`."""
         of_array = isinstance(getattr(self.function, "__self__", None), jax.Array)
         return of_array or getattr(self.function, "__module__", None) in ("builtins", "numpy")
 
