@@ -81,7 +81,7 @@ def small() -> Iterator[Ratio]:
         lambda: by_hand(lambda: selu(x).block_until_ready(), 0.1),
         rounds=15,
     )
-    yield Ratio("small call: eager time / undecorated function", value, 0.85, 1.2, detail)
+    yield Ratio("small call: eager time / undecorated function", value, 0.9, 1.1, detail)
 
 
 def matmul_taking(ns: float) -> jax.Array:

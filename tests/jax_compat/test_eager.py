@@ -42,14 +42,16 @@ def test_transformations_and_static_arguments_survive(jits):
     assert slopes.tolist() == [0, 2, 4]
 
 
+@pytest.mark.parametrize("jits", ["own dispatch key"], indirect=True)
 def test_a_librarys_own_jits_are_not_the_users(jits):
     optax = pytest.importorskip("optax")
     a = jnp.asarray(x)
     jnp.sin(a), a + a, jax.nn.relu(a), jax.nn.selu(a), jnp.linalg.norm(a)
+    -a, +a, abs(a), ~(a > 0), a @ a, a[0], a**2, a.sum(), a.at[0].set(1), list(a), 1 / a
     optax.tree_utils.tree_bias_correction(a, 0.9, 1)
     assert not jits.seen
-    jax.jit(jax.nn.softmax)(a), jax.jit(jnp.sin)(a)
-    assert list(jits.seen) == ["softmax", "sin"]
+    jax.jit(jax.nn.softmax)(a), jax.jit(jnp.sin)(a), jax.jit(jax.vmap(jnp.cos))(a)
+    assert list(jits.seen) == ["softmax", "sin", "cos"]
 
 
 @pytest.mark.parametrize("jits", ["own dispatch key"], indirect=True)

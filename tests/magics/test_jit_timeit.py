@@ -20,7 +20,11 @@ HEAD = "import jax, jax.numpy as jnp, numpy as np\nx = jnp.arange(4.0)\n"
 
 
 def codes(report):
-    return {finding.code for finding in report.findings} - {"noisy", "wait-overhead"}
+    return {finding.code for finding in report.findings} - {
+        "noisy",
+        "wait-overhead",
+        "eager-overhead",
+    }
 
 
 def finding(report, code):
@@ -251,6 +255,24 @@ def test_a_program_compiled_ahead_of_time(shell):
     assert shell.ns["x"].tolist() == [0, 1, 2, 3]
 
 
+def test_pmap_is_compiled_code(shell):
+    shell.run(HEAD + "f = jax.pmap(lambda a: a + a); rows = np.ones((1, 2))")
+    report = shell.report(QUICK + "f(rows)")
+    assert timed(report) == {"jit"} and "pmap" in report.unknown["modes.eager"]
+
+
+@pytest.mark.parametrize(
+    ("statement", "noted"), [("f(x)", False), ("box[0](x)", True), ("f(box[0](x))", True)]
+)
+def test_the_cost_of_removing_a_jit_is_avoided_or_admitted(shell, statement, noted):
+    shell.run(HEAD + "f = jax.jit(lambda a: a); box = [f]")
+    report = shell.report("%jit_timeit -n20 -r6 --eager --no-cold " + statement)
+    assert any(f.code == "eager-overhead" for f in report.findings) is noted
+    assert not [name for name in shell.ns if "eager" in name]
+    # Eager does nothing at all here.
+    assert noted or report.verdict == "slower"
+
+
 def test_a_slow_mode_is_cut_short_and_one_that_compiles_is_labelled(shell):
     shell.run(
         HEAD
@@ -266,7 +288,7 @@ def test_a_slow_mode_is_cut_short_and_one_that_compiles_is_labelled(shell):
 
 
 def test_a_huge_unrolled_loop_is_not_compiled(shell):
-    shell.run(HEAD + "def f(a):\n for _ in range(600): a = jax.lax.neg(a)\n return a")
+    shell.run(HEAD + "def f(a):\n for _ in range(400): a = jax.lax.neg(a)\n return a")
     report = shell.report("%jit_timeit -n1 -r1 --max-time 1 f(x)")
     assert timed(report) == {"eager"} and codes(report) == {"mode-skipped"}
 

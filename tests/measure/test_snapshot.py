@@ -108,11 +108,14 @@ def test_a_revived_array_keeps_its_type_and_a_key_its_bits(only_on_donation):
     assert key == jax.random.key(7)
 
 
-def test_an_array_deleted_by_hand_comes_back():
-    code = statement("a.delete()", a=jnp.arange(2))
-    with Snapshot.of(code):
+def test_an_array_deleted_by_hand_comes_back_or_is_named():
+    a, b = jnp.arange(2), jnp.arange(3.0)
+    code = statement("a.delete(); halve(b)", a=a, b=b)
+    with Snapshot.of(code) as snapshot:
         code.run()
-    assert code.namespace["a"].tolist() == [0, 1]
+        lost = snapshot.repeats()
+    assert b.tolist() == [0, 1, 2]
+    assert lost == ["the deleted array `a`"] if a.is_deleted() else a.tolist() == [0, 1]
 
 
 def test_what_cannot_be_restored_is_named_and_left_alone(tmp_path):
@@ -124,7 +127,7 @@ def test_what_cannot_be_restored_is_named_and_left_alone(tmp_path):
         with Snapshot.of(code) as snapshot:
             code.run()
             repeats = snapshot.repeats()
-    assert repeats == ["the iterator `it`", "the file `log`", "the in-place write to `a`"]
+    assert repeats == ["the iterator `it`", "the file `log`", "what was written into `a`"]
     assert (next(values["it"]), values["a"][0], values["jobs"].get_nowait()) == (1, 1, 1)
 
 
@@ -195,14 +198,13 @@ def test_sharded_and_placed_arrays_come_back_where_they_were(tmp_path):
         with jax.default_device(jax.devices()[1]):
             loose = jax.numpy.arange(4.0)
         halve = jax.jit(lambda a: a / 2, donate_argnums=0)
-        second = jax.default_device(jax.devices()[1])
-        for a, context in (split, jax.set_mesh(mesh)), (loose, second):
+        contexts = [(split, jax.set_mesh, mesh), (loose, jax.default_device, jax.devices()[1])]
+        for a, context, where in contexts:
             before = a.sharding, a.committed, [s.data.tolist() for s in a.addressable_shards]
-            with Snapshot.of_values({"a": a}), context:
+            with Snapshot.of_values({"a": a}), context(where):
                 halve(a)
                 assert a.is_deleted()
             after = a.sharding, a.committed, [s.data.tolist() for s in a.addressable_shards]
             assert before == after and a.tolist() == [0, 1, 2, 3]
-            jax.set_mesh(None)
     """
     in_fresh_process(script, tmp_path)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from time import perf_counter_ns
 from types import FrameType, SimpleNamespace
 from typing import Any
 
@@ -84,12 +85,14 @@ class OuterJits:
 
     Attributes:
         seen: the names of those that have been called.
+        calls: how many calls of them have come through Python, as all do inside `removed()`.
         converted: the types of argument that become JAX arrays, as they would under jit.
         on_trace: called for each jitted function that reaches Python, as all do while tracing.
     """
 
     def __init__(self, is_user_file: Callable[[str], bool]) -> None:
         self.seen: dict[str, None] = {}
+        self.calls = 0
         self.available = False
         self.converted: tuple[type, ...] = (np.ndarray,)
         self.has_converted = False
@@ -160,13 +163,38 @@ class OuterJits:
         by_library = frame and not self._is_user_file(frame.f_code.co_filename)
         if by_library and caller in ("jax", _package(home)) and caller != "__main__":
             return False
-        exported = getattr(sys.modules.get(str(home)), str(getattr(fun, "__name__", "")), None)
-        return getattr(exported, "_fun", None) is not fun
+        # Where a library decorates a function, its module holds the wrapper under that name.
+        exported = getattr(sys.modules.get(str(home)), str(getattr(fun, "__qualname__", "")), fun)
+        if getattr(exported, "_fun", None) is fun:
+            return False
+        return exported is fun or hasattr(fun, "__wrapped__")
+
+    def undecorated(self, value: object) -> Any:
+        """The function inside `value` if that is one of the jits that were seen, or None."""
+        fun = getattr(value, "_fun", None) if type(value).__name__ == "PjitFunction" else None
+        return fun if self._known.get(id(fun), (None, False))[1] else None
+
+    def removal_ns(self) -> float:
+        """The time that removing its jit adds to a call."""
+
+        def nothing() -> None:
+            pass
+
+        jitted, seen, times = jax.jit(nothing), dict(self.seen), []
+        self._known[id(nothing)] = nothing, True
+        with self.removed():
+            for _ in range(50):
+                start = perf_counter_ns()
+                jitted()
+                times.append(perf_counter_ns() - start)
+        self.seen = seen
+        return float(np.median(times))
 
     def _within(self, fun: Any, call: Callable[[], Any]) -> Any:
         """Make a call that is inside an outermost jit, where dispatch is as it always is."""
         __tracebackhide__ = True
         self.seen[getattr(fun, "__name__", type(fun).__name__)] = None
+        self.calls += 1
         before = self._key.swap_local(None)
         try:
             self._inside = True

@@ -127,9 +127,11 @@ class Snapshot:
 
     def repeats(self) -> list[str]:
         """What a run may have changed for good, as phrases: "the iterator `batches`"."""
+        self.revive()
         arrays = zip(self.reach.host_arrays, self._versions, strict=True)
         return [
             *(f"the iterator `{name}`" for name in self.reach.iterators if "<" not in name),
+            *(f"the deleted array `{name}`" for name in self.deleted()),
             *(f"the file `{name}`" for name in self.reach.files if "<" not in name),
-            *(f"the in-place write to `{n}`" for (n, a), old in arrays if _version(a) != old),
+            *(f"what was written into `{n}`" for (n, a), old in arrays if _version(a) != old),
         ]

@@ -1,6 +1,7 @@
 """Copies of the arrays that a statement may donate, so that they can be brought back."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from time import perf_counter_ns
 from typing import Any
 
@@ -11,8 +12,8 @@ from jaxmagic._src.measure import names
 from jaxmagic._src.measure.state.reach import Reach
 from jaxmagic._src.model.errors import Error
 
-# This much is copied before anything runs, which also covers what no hook sees, such as
-# `x.delete()`. Beyond it, an array is copied only when a program donates one of its type.
+# This much is copied before anything runs, which also covers donations that no hook sees.
+# Beyond it, an array is copied only when a program donates one of its type.
 EARLY_BYTES = 64 * 2**20
 _EARLY_ARRAYS = 500
 
@@ -85,7 +86,9 @@ class Backups:
     def revive(self) -> None:
         for array, backup in self._copies.values():
             if array.is_deleted():
-                buffers.refill(array, backup)
+                # Newer JAX refuses for an array that `delete()` was called on.
+                with suppress(jax.errors.JaxRuntimeError):
+                    buffers.refill(array, backup)
 
     def restore(self) -> None:
         self.revive()

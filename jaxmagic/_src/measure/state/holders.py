@@ -8,7 +8,6 @@ import operator
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -88,9 +87,10 @@ class Slot:
         self.saved = self._value()
 
     def _value(self) -> object:
-        with suppress(AttributeError, KeyError, ValueError):
+        try:
             return self._read()
-        return ABSENT
+        except (AttributeError, KeyError, ValueError):
+            return ABSENT
 
     def restore(self) -> None:
         if self._value() is self.saved:

@@ -97,6 +97,12 @@ def _derives_from(cls: type, package: str, name: str) -> bool:
     return any(b.__name__ == name and str(b.__module__).startswith(package) for b in cls.__mro__)
 
 
+def _is_pmapped(value: Any) -> bool:
+    if type(value) is types.FunctionType:
+        return value.__globals__.get("__name__") == "jax._src.pmap" and "lower" in vars(value)
+    return references.class_name(type(value)) == "PmapFunction"
+
+
 class Reach:
     """The result of the walk. Each list has objects after the name that leads to them."""
 
@@ -113,6 +119,7 @@ class Reach:
         self.files: list[str] = []
         # Programs that were compiled ahead of time.
         self.compiled: list[Any] = []
+        self.pmapped = False
         self.complete = True
         self._seen: dict[int, tuple[object, bool]] = {}
         self._variables: set[tuple[int, str]] = set()
@@ -160,6 +167,7 @@ class Reach:
         if not first and (self._seen[id(value)][1] or not restored):
             return
         self._seen[id(value)] = value, restored
+        self.pmapped |= _is_pmapped(value)
         if cls is types.FunctionType and self._function(name, value):
             return
         if issubclass(cls, type | types.ModuleType):

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter_ns
 
 import jax
@@ -18,12 +19,13 @@ from jaxmagic._src.measure.statement import Statement
 from jaxmagic._src.measure.timing import first_call, jitting
 from jaxmagic._src.measure.timing.arm import Arm, Context
 from jaxmagic._src.measure.timing.budget import OutOfTime, limited
+from jaxmagic._src.measure.timing.unwrapping import Unwrapped
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.timing import FirstCall
 
 # About how many ops XLA compiles in a second. A compile cannot be stopped once it has begun.
-_OPS_PER_SECOND = 500
+_OPS_PER_SECOND = 300
 _LONGEST_REASON = 200
 
 
@@ -35,6 +37,8 @@ class Rival:
     problem: str | None = None
     cut_short: bool = False
     location: Location | None = None
+    # What removing the jits adds to a call.
+    overhead_ns: float = 0
     # Only for a statement that we jitted.
     first_call: FirstCall | None = None
     has_inputs: bool = True
@@ -92,7 +96,10 @@ class Rivals:
         finally:
             self.snapshot.restore()
 
-    def _prepare(self, rival: Rival, limit_ns: float, name: str) -> None:
+    def _prepare(
+        self, rival: Rival, limit_ns: float, name: str, adjust: Callable[[], object] = bool
+    ) -> None:
+        """`adjust` is called after the first call."""
         rival.problem = rival.location = None
         start = perf_counter_ns()
         with self._attempt(rival):
@@ -101,20 +108,36 @@ class Rivals:
             # A first call that only just made it has done the dear part.
             left_ns = max(limit_ns - (perf_counter_ns() - start), limit_ns / 2)
             with self._limited(left_ns, f"Warming up {name}"):
+                adjust()
                 rival.arm.warm_up()
 
     def eager(self, limit_ns: float) -> Rival:
         """The statement with its outermost jits removed."""
         jits = self.jits
         rival = Rival(Arm.of(self.statement, self.snapshot, _unsaved(jits.removed)))
-        self._prepare(rival, limit_ns, "eager")
-        if rival.problem and not rival.cut_short:
-            # Under jit, a Python number has the methods of an array.
-            jits.converted = (np.ndarray, np.generic, bool, int, float, complex)
-            self._prepare(rival, limit_ns, "eager")
+        # Under jit, a Python number has the methods of an array. Few functions rely on that.
+        for converted in (np.ndarray,), (np.ndarray, np.generic, bool, int, float, complex):
+            jits.converted, jits.calls = converted, 0
+            self._prepare(rival, limit_ns, "eager", partial(self._lighten, rival))
+            if rival.problem is None or rival.cut_short:
+                break
+        return rival
+
+    def _lighten(self, rival: Rival) -> None:
+        """Take what we can of our own work out of the eager call, and note what is left."""
+        jits, arm, calls = self.jits, rival.arm, self.jits.calls
         if not jits.has_converted:
             jits.converted = ()
-        return rival
+        rival.overhead_ns = calls * jits.removal_ns()
+        unwrapped = Unwrapped(self.statement, jits)
+        if unwrapped.functions and not jits.has_converted:
+            self.snapshot.restore()
+            arm.runs += 1
+            # The statement may also reach a jit by another way, or use the wrapper's methods.
+            with suppress(AttributeError), side_compiles.unsaved():
+                if unwrapped.count_calls() == calls:
+                    arm.run, arm.context = unwrapped.run, _unsaved(unwrapped.in_place)
+                    rival.overhead_ns = 0
 
     def disable_jit(self, limit_ns: float) -> Rival:
         rival = Rival(Arm.of(self.statement, self.snapshot, _unsaved(jax.disable_jit)))

@@ -84,6 +84,9 @@ class Session:
 
     def _limit_ns(self) -> float:
         share_ns = _SHARE * max(self._left_ns(), self.options.plan.budget_ns * (1 - _SHARE))
+        if self.as_written == "eager" and self.options.plan.max_time is None:
+            # Who has waited that long for a model's first eager step can wait as long for its jit.
+            share_ns = max(share_ns, self.written.first_ns or 0)
         return math.inf if self.options.eager else share_ns
 
     def _kept_arrays(self) -> list[tuple[str, object]]:
@@ -111,6 +114,14 @@ class Session:
         if not arm.compiles_every_call:
             self.timed[self.as_written] = arm
 
+    def _fixed_program(self) -> str | None:
+        """Why the statement is compiled code, if it is so with no jit that could be removed."""
+        if self.jits.seen:
+            return None
+        if self.snapshot.reach.compiled:
+            return "the program was compiled ahead of time"
+        return "`pmap` has no jit to remove" if self.snapshot.reach.pmapped else None
+
     def _classify(self) -> ModeName:
         programs = self.programs
         if jax.config.jax_disable_jit:
@@ -118,7 +129,7 @@ class Session:
         if not self.jits.available:
             return "eager" if programs.known and not programs.own else "jit"
         if not self.jits.seen:
-            return "jit" if self.snapshot.reach.compiled else "eager"
+            return "jit" if self._fixed_program() else "eager"
         plain = len(programs.in_functions) >= max(_PLAIN_OPS, len(self.jits.seen) + 1)
         return "eager" if plain else "jit"
 
@@ -126,13 +137,13 @@ class Session:
         programs = self.programs
         if self.as_written != "jit" or programs.were_cold:
             return
-        if not programs.known and self.first_call:
+        if self.first_call and (not programs.known or self._fixed_program()):
             return
         self.first_call, self.compiles = None, ()
         if not self.options.cold:
             self.unknown["first_call"] = "it was already compiled, and no cold call was asked for"
-        elif self.jits.available and not self.jits.seen:
-            self.unknown["first_call"] = "the program was compiled ahead of time"
+        elif reason := self._fixed_program():
+            self.unknown["first_call"] = reason
         else:
             self._force_cold_call()
 
@@ -164,8 +175,8 @@ class Session:
                 )
             if not self.snapshot.reach.complete:
                 return "its state is too large to be sure that no tracer would stay in it"
-        elif self.as_written == "jit" and self.jits.available and not self.jits.seen:
-            return "the program was compiled ahead of time"
+        elif self.as_written == "jit" and (reason := self._fixed_program()):
+            return reason
         elif mode == "eager" and not self.jits.available:
             return "this JAX gives no way to remove a jit"
         return None

@@ -65,7 +65,7 @@ def side_effect_findings(
     if repeats := snapshot.repeats():
         yield _note(
             "repeated-side-effect",
-            f"The statement ran {runs}, and jaxmagic cannot undo its use of {listed(repeats)}.",
+            f"The statement ran {runs}, and jaxmagic cannot put back {listed(repeats)}.",
             "Take that part out of the timed statement.",
         )
     if printed and printed.lines:

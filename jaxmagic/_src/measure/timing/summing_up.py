@@ -15,8 +15,8 @@ from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.timing import Agreement, Mode, ModeName, Timing
 
 _ORDER: tuple[ModeName, ...] = ("jit", "eager", "disable_jit")
-# Our own wait is worth a word when it can be this much of a call.
-_NOTABLE_WAIT = 0.1
+# Our own work is worth a word when it can be this much of a call.
+_NOTABLE_OVERHEAD = 0.1
 
 
 def record(session: Session, error: BaseException | None) -> Timing:
@@ -80,9 +80,12 @@ def _compared(timing: Timing, session: Session) -> Timing:
     ratio, said = sampler.judge(session.timed["jit"], session.timed["eager"])
     if ratio is None:
         return timing
-    calls = None
+    calls, rival = None, session.rivals.get("eager")
+    jit_ns, eager_ns = (timing.modes[name].median_ns or 0 for name in _ORDER[:2])
+    saving_ns = eager_ns - jit_ns
+    if said == "faster" and rival and eager_ns - rival.overhead_ns < verdict.MARGIN * jit_ns:
+        said = "unclear"
     if said == "faster" and (first := timing.first_call):
-        saving_ns = (timing.modes["eager"].median_ns or 0) - (timing.modes["jit"].median_ns or 0)
         calls = verdict.break_even(first.total_ns - first.other_ns, saving_ns)
     return replace(timing, speedup=1 / ratio, verdict=said, break_even_calls=calls)
 
@@ -152,12 +155,20 @@ def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding
             continue
         if verdict.is_noisy(mode.q1_ns, mode.median_ns, mode.q3_ns):
             noisy.append(f"{name} {units.duration(mode.q1_ns)} to {units.duration(mode.q3_ns)}")
-        if arm.waiter.overhead_ns > _NOTABLE_WAIT * mode.median_ns:
+        if arm.waiter.overhead_ns > _NOTABLE_OVERHEAD * mode.median_ns:
             yield _note(
                 "wait-overhead",
                 f"The {name} time includes up to {units.duration(arm.waiter.overhead_ns)} of "
                 "jaxmagic's own wait, because it found no result to block on.",
                 "End the statement with the last array that it computes.",
+            )
+        rival = session.rivals.get(name)
+        if rival and rival.overhead_ns > _NOTABLE_OVERHEAD * mode.median_ns:
+            yield _note(
+                "eager-overhead",
+                f"The eager time includes about {units.duration(rival.overhead_ns)} of jaxmagic's "
+                "own work in removing the jit.",
+                "Call the jitted function by its name in the statement.",
             )
     if noisy:
         yield _note(

@@ -162,7 +162,8 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
         if any(True for _ in _places(probe.value)):
             return Waiter(_arrays)
         stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
-        return careful if stored or snapshot.reach.compiled else Waiter(_nothing)
+        unseen = snapshot.reach.compiled or snapshot.reach.pmapped
+        return careful if stored or unseen else Waiter(_nothing)
     if _cuda_wait() or snapshot.reach.compiled:
         return careful
     steps = _route(probe, snapshot)
