@@ -1,6 +1,22 @@
 """`jaxmagic.debug`."""
 
+from types import TracebackType
+
+from jaxmagic._src.api.profile import require
 from jaxmagic._src.api.runs import Run
+from jaxmagic._src.measure.diagnosis.session import Results, diagnosing, drop_jax_frames
+
+
+class _DebugRun(Run):
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        super().__exit__(kind, error, traceback)
+        if error is not None:
+            drop_jax_frames(error)
 
 
 def debug(*, disable_jit: bool = False, nan: bool = False) -> Run:
@@ -15,6 +31,6 @@ def debug(*, disable_jit: bool = False, nan: bool = False) -> Run:
             loss, grads = step(params, batch)
         print(run.report)
     """
-    from jaxmagic._src.measure.diagnosis.session import Results, diagnosing
-
-    return Run(lambda: diagnosing(Results(), disable_jit=disable_jit, nan=nan))
+    if disable_jit or nan:
+        require("jax")
+    return _DebugRun(lambda: diagnosing(Results(), disable_jit=disable_jit, nan=nan))

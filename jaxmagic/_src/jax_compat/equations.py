@@ -18,13 +18,26 @@ _RAW_FRAMES = Private(
 Instruction = tuple[CodeType, int]
 
 
-def run(equation: Any, values: Sequence[Any]) -> list[Any]:
-    primitive = equation.primitive
-    bound = primitive.get_bind_params(equation.params)
+def _bind(primitive: Any, params: dict[str, Any], values: Sequence[Any]) -> list[Any]:
+    bound = primitive.get_bind_params(params)
     functions, params = bound if isinstance(bound, tuple) else ((), bound)
-    with equation.ctx.manager:
-        result = primitive.bind(*functions, *values, **params)
+    result = primitive.bind(*functions, *values, **params)
     return list(result) if primitive.multiple_results else [result]
+
+
+class Runner:
+    """Runs equations under a jit of its own: JAX's jit of a primitive may be the one under way."""
+
+    def __init__(self) -> None:
+        def jaxmagic_replay(primitive: Any, params: Any, values: Sequence[Any]) -> list[Any]:
+            return _bind(primitive, dict(params), values)
+
+        self._program = jax.jit(jaxmagic_replay, static_argnums=(0, 1))
+
+    def __call__(self, equation: Any, values: Sequence[Any]) -> list[Any]:
+        with equation.ctx.manager:
+            params = tuple(equation.params.items())
+            return list(self._program(equation.primitive, params, list(values)))
 
 
 def compiled(body: Body) -> Callable[[Sequence[Any]], list[Any]]:
@@ -37,7 +50,8 @@ def compiled(body: Body) -> Callable[[Sequence[Any]], list[Any]]:
             return variable.val if is_literal(variable) else known[variable]
 
         for equation in body.eqns:
-            outputs = run(equation, [read(variable) for variable in equation.invars])
+            with equation.ctx.manager:
+                outputs = _bind(equation.primitive, equation.params, [*map(read, equation.invars)])
             known.update(zip(equation.outvars, outputs, strict=True))
         return [read(variable) for variable in body.outvars]
 

@@ -9,6 +9,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, Literal
 
@@ -264,9 +265,12 @@ def runs_python(frames: Sequence[FrameType], read: ReadVariables) -> JitCall | N
         if not is_jax_file(code.co_filename):
             break
         if is_jit_entry(frame):
-            return find_call(frames[index:], read)
+            call = find_call(frames[index:], read)
+            return call if call and call.style != "loop" else None
         if code.co_name in _LOOPS and code.co_filename.startswith(_CONTROL_FLOW):
-            return find_loop(frames[index:], read)
+            # Scan itself runs as a while loop, of JAX's own functions.
+            near = takewhile(lambda f: not f.f_code.co_name.startswith("bind"), frames[index:])
+            return find_loop(list(near), read)
     return None
 
 

@@ -16,7 +16,6 @@ _ORIGIN = Private(
     f"{_TRACING}:DynamicJaxprTracer._origin_msg",
     lost="some errors do not name the argument that their value depends on",
 )
-_IS_VALID = Private("jax._src.core:Trace.is_valid", lost="a leaked tracer may be misnamed")
 _NEW_TRACE = Private(
     f"{_TRACING}:DynamicJaxprTrace.__init__",
     lost="only the traces that JAX announces are counted: none inside a jit or under grad",
@@ -59,12 +58,6 @@ def provenance_of(tracer: Any) -> Provenance | None:
 
 def is_tracer(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
-
-
-def has_escaped(value: Any) -> bool:
-    """Whether this is a tracer of a trace that has ended."""
-    is_valid = _IS_VALID.get()
-    return is_tracer(value) and (is_valid is None or not is_valid(value._trace))
 
 
 def leak_places(message: str) -> list[tuple[str, int]]:

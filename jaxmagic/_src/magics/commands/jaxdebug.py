@@ -2,6 +2,7 @@
 
 from traitlets import Bool
 
+from jaxmagic._src.api.profile import require
 from jaxmagic._src.api.runs import Run
 from jaxmagic._src.magics.magic import Magic
 
@@ -35,6 +36,8 @@ class JaxDebug(Magic):
         __tracebackhide__ = True
         from jaxmagic._src.measure.diagnosis.session import Results, diagnosing
 
+        if self.disable_jit or self.nan:
+            require("jax")
         code = self.statement().runner()
         results = Results(self.namespace)
 

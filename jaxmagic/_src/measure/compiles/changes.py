@@ -1,7 +1,7 @@
 """How the arguments of one compile differ from those of an earlier one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import jax
@@ -113,7 +113,13 @@ def _statics(
         return
     inside = old.parts.keys() == new.parts.keys() and old.parts != new.parts
     # A tuple of numbers, such as a shape, reads better whole.
-    if inside and not all(s[0] == "[" and p.flavour == "int" for s, p in new.parts.items()):
+    numbers = all(s[0] == "[" and p.flavour == "int" for s, p in new.parts.items())
+    # So does a bundle of functions that are all new, such as an Optax optimiser.
+    functions = all(p.flavour == "function" and p != old.parts.get(s) for s, p in new.parts.items())
+    if inside and functions and len(new.parts) > 1:
+        before, after = (replace(part, flavour="function") for part in (old, new))
+        yield Change(cause, path, before, after, declared, beside)
+    elif inside and not numbers:
         for step, part in new.parts.items():
             yield from _statics(cause, path + step, old.parts[step], part, declared, beside)
     else:
@@ -131,7 +137,7 @@ def _arrays(path: str, old: Array, new: Array) -> Iterator[Change]:
     if old.sharding != new.sharding:
         loose = old if old.sharding is None else new if new.sharding is None else None
         placed = new if loose is old else old
-        if loose and isinstance(placed.sharding, jax.sharding.SingleDeviceSharding):
+        if loose and _on_one_device(placed.sharding):
             yield Change("device commitment", path, old, new, origin=placed.origin)
         else:
             yield Change("sharding", path, old, new, origin=(loose or new).origin)
@@ -145,12 +151,16 @@ def _first_origin(part: Part) -> Any:
     return part.origin if isinstance(part, Array) else None
 
 
+def _on_one_device(sharding: Any) -> bool:
+    return len(sharding.device_set) == 1 and not getattr(getattr(sharding, "mesh", 0), "shape", 0)
+
+
 def _placement(sharding: Any, cause: Cause) -> str:
     if sharding is None:
         return "uncommitted" if cause == "device commitment" else "a single device (uncommitted)"
     devices = sorted(sharding.device_set, key=lambda device: device.id)
     memory = f" in {sharding.memory_kind}" if "pinned" in (sharding.memory_kind or "") else ""
-    if isinstance(sharding, jax.sharding.SingleDeviceSharding):
+    if _on_one_device(sharding):
         return f"committed to {devices[0].platform}:{devices[0].id}{memory}"
     count = f"{len(devices)} device{'s' * (len(devices) > 1)}{memory}"
     if not isinstance(sharding, jax.sharding.NamedSharding):

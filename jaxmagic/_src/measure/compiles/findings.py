@@ -1,18 +1,19 @@
 """The `recompile` findings: one for each function and cause."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jaxmagic._src.jax_compat.cache_keys import OTHER_SETTINGS
 from jaxmagic._src.measure import sources
-from jaxmagic._src.measure.compiles import causes
+from jaxmagic._src.measure.compiles import causes, uses
 from jaxmagic._src.measure.compiles.causes import Verdict
 from jaxmagic._src.measure.compiles.changes import Change
 from jaxmagic._src.measure.compiles.fixes import Repeats, fix
-from jaxmagic._src.measure.compiles.history import Function
+from jaxmagic._src.measure.compiles.history import Function, Version
 from jaxmagic._src.measure.compiles.log import Entry, Fold, Site
-from jaxmagic._src.measure.compiles.signature import Array
+from jaxmagic._src.measure.compiles.signature import Array, Static
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding, Location
 
@@ -26,6 +27,7 @@ def recompiles(entries: Sequence[Entry], verdicts: Mapping[Entry, Verdict]) -> I
     cost_ns: Counter[Entry] = Counter()
     for entry in entries:
         cost_ns[entry.forward or entry] += entry.ns.total()
+    versions = {entry.sighting.version for entry in entries if entry.sighting}
     groups: dict[tuple[Function, str], list[Entry]] = {}
     for entry, verdict in verdicts.items():
         if entry.sighting and (verdict.baseline or verdict.text == causes.UNSEEN):
@@ -34,7 +36,38 @@ def recompiles(entries: Sequence[Entry], verdicts: Mapping[Entry, Verdict]) -> I
     for (function, _), members in groups.items():
         repeats = Repeats(function, members, [verdicts[entry] for entry in members])
         cost = sum(cost_ns[entry] for entry in members)
-        yield _changed(repeats, cost) if repeats.verdicts[0].changes else _unchanged(repeats, cost)
+        if not repeats.verdicts[0].changes:
+            yield _unchanged(repeats, cost)
+        elif _is_the_cure(repeats, versions):
+            yield _cured(_changed(repeats, cost))
+        else:
+            yield _changed(repeats, cost)
+        for sighting in repeats.sightings:
+            sighting.version.in_a_run = len(members) > 1
+
+
+def _is_the_cure(repeats: Repeats, recent: Collection[Version]) -> bool:
+    """Whether this is the one compile that following our advice costs: padding, or an array."""
+    earlier = repeats.sightings[0].same
+    if len(repeats.entries) > 1 or not earlier or earlier[0] in recent:
+        return False
+
+    def cures(change: Change) -> bool:
+        old, new = change.old, change.new
+        if isinstance(old, Array) and isinstance(new, Array):
+            pairs = zip(old.shape, new.shape, strict=False)
+            larger = len(old.shape) == len(new.shape) and all(a <= b for a, b in pairs)
+            return change.cause == "shape" and larger and earlier[0].in_a_run
+        return (
+            isinstance(old, Static) and old.flavour in ("int", "float") and isinstance(new, Array)
+        )
+
+    return all(map(cures, repeats.changes))
+
+
+def _cured(finding: Finding) -> Finding:
+    message = f"{finding.message} If it stays that way, this was the last compile."
+    return replace(finding, severity="note", message=message, fix=None)
 
 
 def repeated_ops(ops: Mapping[tuple[Site, str], Fold]) -> Iterator[Finding]:
@@ -179,6 +212,10 @@ def _locations(repeats: Repeats) -> tuple[Location, ...]:
     defined = code and sources.locate(code.co_filename, code.co_firstlineno, code.co_qualname)
     called = repeats.entries[0].location
     order = [_made_at(first.origin) if first else None, called, defined]
+    site, arguments = repeats.entries[0].site, [*repeats.sightings[0].version.signature.arguments]
+    if site and first and not order[0] and first.cause == "shape" and first.path in arguments:
+        position = arguments.index(first.path)
+        order[0] = uses.collection_behind(*site[:2], repeats.function.name, position)
     if first and code:
         local = first.path == causes.ITSELF and "<" in code.co_qualname
         if local or (first.declared and first.cause == "static value"):

@@ -1,12 +1,10 @@
 """What to change so that a function compiles once."""
 
-import dis
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import CodeType
 
 from jaxmagic._src.jax_compat.cache_keys import OTHER_SETTINGS
-from jaxmagic._src.measure.compiles import causes
+from jaxmagic._src.measure.compiles import causes, uses
 from jaxmagic._src.measure.compiles.causes import Verdict
 from jaxmagic._src.measure.compiles.changes import ABSENT, BY_KEYWORD, Change
 from jaxmagic._src.measure.compiles.history import Function, Sighting
@@ -39,7 +37,7 @@ def fix(changes: Sequence[Change], repeats: Repeats) -> str:
         case "new function" if first.path == causes.ITSELF:
             return _hoist(repeats)
         case "new function" | "static value" | "static field":
-            return _static(first, repeats)
+            return _static(changes, repeats)
         case "configuration":
             setting = "JAX's options" if first.path == OTHER_SETTINGS else name
             setting = first.path if first.path == "the mesh" else setting
@@ -56,8 +54,8 @@ def fix(changes: Sequence[Change], repeats: Repeats) -> str:
                 "it has later."
             )
     return (
-        f"Place {name} in the same way for every call: `jax.device_put(x)` leaves it "
-        "uncommitted, and `jax.device_put(x, device)` commits it."
+        f"Place {name} in the same way for every call: `jax.device_put` commits an array only if "
+        "you give it a device."
     )
 
 
@@ -77,7 +75,8 @@ def _hoist(repeats: Repeats) -> str:
     return f"Define and jit it once, outside {outside}{passing if captured else ''}."
 
 
-def _static(change: Change, repeats: Repeats) -> str:
+def _static(changes: Sequence[Change], repeats: Repeats) -> str:
+    change = changes[0]
     name = f"`{change.path}`"
     flavour = change.new.flavour if isinstance(change.new, Static) else "other"
     if " " in change.path.partition("[")[0]:
@@ -86,41 +85,35 @@ def _static(change: Change, repeats: Repeats) -> str:
         if flavour == "function":
             return f"Make {name} once, and pass the same object on every call."
         return f"Make {name} once and reuse it, or make its class a frozen dataclass."
-    if flavour not in ("int", "float") or not _only_a_constant(change, repeats):
-        return (
-            f"{name} shapes the program, so each value needs a compile of its own. Keep it to a "
-            "few values, and reuse them."
-        )
-    if change.cause == "static field":
-        return f"It is only used as a number: make {name} an ordinary field that holds an array."
-    if not change.declared:
-        return (
-            f"It is only used as a number: make {name} an array, as in `jnp.asarray({change.old})`."
-        )
-    if not change.path.isidentifier():
-        return f"{name} is only used as a number, so it need not be static: pass it on its own."
+    if {str(value) for c in changes for value in (c.old, c.new)} == {"True", "False"}:
+        return "A switch costs one compile for each side, and no more. Keep it if you need both."
+    few = "each value needs a compile of its own. Keep it to a few values, and reuse them."
+    if flavour not in ("int", "float"):
+        return f"{name} is part of the program, so {few}"
+    if not _same_but_for_constants(repeats):
+        return f"{name} shapes the program, so {few}"
+    code = repeats.function.definition
+    if code and uses.only_computes_with(code, change.path):
+        return f"{name} is only used as a number, so it need not be static: {_traced(change)}."
     return (
-        f"{name} is only used as a number, so it need not be static: take it out of "
-        "`static_argnums` and `static_argnames`."
+        f"If Python never tests {name}, it need not be static: {_traced(change)}. If it does, {few}"
     )
 
 
-def _only_a_constant(change: Change, repeats: Repeats) -> bool:
-    """Whether the programs differ in nothing but constants, and Python never tests the value."""
+def _traced(change: Change) -> str:
+    if change.cause == "static field":
+        return "make it an ordinary field that holds an array"
+    if not change.declared:
+        return f"make it an array, as in `jnp.asarray({change.old})`"
+    if not change.path.isidentifier():
+        return "pass it on its own"
+    return "take it out of `static_argnums` and `static_argnames`"
+
+
+def _same_but_for_constants(repeats: Repeats) -> bool:
     baselines = [verdict.baseline for verdict in repeats.verdicts if verdict.baseline]
     outlines = {v.outline for v in (*baselines, *(s.version for s in repeats.sightings))}
-    code, variable = repeats.function.definition, change.path.rpartition(".")[2]
-    return len(outlines) == 1 and None not in outlines and not (code and _tests(code, variable))
-
-
-def _tests(code: CodeType, variable: str) -> bool:
-    """Two values that take the same branch give the same program, and still must be concrete."""
-    instructions = list(dis.get_instructions(code))
-    lines = {i.positions.lineno for i in instructions if i.positions and "JUMP_" in i.opname}
-    return any(
-        i.argval == variable and "LOAD" in i.opname and i.positions and i.positions.lineno in lines
-        for i in instructions
-    )
+    return len(outlines) == 1 and None not in outlines
 
 
 def _structure(change: Change) -> str:
@@ -132,7 +125,8 @@ def _structure(change: Change) -> str:
     if isinstance(change.new, Array):
         array = f"jnp.zeros({change.new.shape}, {_spelled(change.new)})"
         return f"Give {name} an array from the first call on, such as `{array}`."
-    if " of " in str(change.old) and " of " in str(change.new):
+    kinds = {getattr(part, "kind", None) for part in (change.old, change.new)}
+    if kinds in ({"list"}, {"tuple"}):
         return f"Keep {name} at one length, or stack its items into one padded array."
     return f"Build {name} with the same containers and keys for every call."
 
@@ -156,10 +150,8 @@ def _dtype(change: Change) -> str:
     name = f"`{change.path}`"
     if change.old.weak or change.new.weak:
         strong = change.old if change.new.weak and not change.old.weak else change.new
-        return (
-            f"Give {name} an explicit dtype where it starts: `jnp.asarray(x, {_spelled(strong)})`."
-        )
-    return f"Give {name} one dtype for every call, as in `x.astype({_spelled(change.new)})`."
+        return f"Give {name} an explicit dtype where it starts: `jnp.asarray(..., {_spelled(strong)})`."
+    return f"Give {name} one dtype for every call, as in `{change.path}.astype({_spelled(change.new)})`."
 
 
 def _spelled(array: Array) -> str:

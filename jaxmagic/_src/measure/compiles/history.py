@@ -31,6 +31,8 @@ class Version:
     captured: dict[str, Hashable]
     # A hash of the program without its constants, where a static number may have changed them.
     outline: int | None
+    # Whether a finding has reported it as one of several repeats.
+    in_a_run: bool = False
 
     def alive(self) -> bool:
         return all(reference() is not None for reference in self.objects)

@@ -12,7 +12,7 @@ from jaxmagic._src.jax_compat.jit_frames import JitCall
 from jaxmagic._src.measure.diagnosis import rewrites
 from jaxmagic._src.measure.diagnosis.dependence import leaves, static_option
 from jaxmagic._src.measure.diagnosis.failure import Failure, defined_at, name_of
-from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, quote
+from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, package_of, quote
 from jaxmagic._src.measure.names import arrays_in
 from jaxmagic._src.model.record import Finding
 
@@ -27,7 +27,8 @@ def explain(failure: Failure) -> Finding | None:
     if isinstance(error, ValueError) and message.startswith("Non-hashable static arguments"):
         return _unhashable(failure)
     if isinstance(error, TypeError) and _NO_ARRAY.match(message):
-        return _non_array(failure)
+        # JAX's own functions have no jit that the user could change.
+        return None if package_of(failure.step.callee) == "jax" else _non_array(failure)
     if isinstance(error, TypeError) and "JAX arrays are immutable" in message:
         return _immutable(failure)
     return None

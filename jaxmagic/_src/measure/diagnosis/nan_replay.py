@@ -96,6 +96,7 @@ class Replay:
     def __init__(self) -> None:
         # Mark 0 is for finite elements.
         self.births = [Birth("given", False, Place(None), "")]
+        self._run = equations.Runner()
         self._numbers: dict[tuple[object, ...], int] = {}
         self._programs: dict[int, tuple[Body, Callable[[Sequence[Any]], list[Any]]]] = {}
         # The one mark of each output, by what went in and came out. The equations keep their id.
@@ -155,7 +156,7 @@ class Replay:
                 raise NotReplayable
             return []
         self._note_use(name, inputs, at)
-        outputs = equations.run(equation, [value.array for value in inputs])
+        outputs = self._run(equation, [value.array for value in inputs])
         if all(not_finite(output) is None for output in outputs):
             return [Value(output) for output in outputs]
         return self._blame(equation, inputs, outputs, at)
@@ -179,7 +180,7 @@ class Replay:
         suspects = sorted(suspects, key=lambda n: not self.births[n].nan)[:_MOST_SUSPECTS]
 
         def trial(kept: int) -> list[Any]:
-            return equations.run(equation, [_keeping(value, kept) for value in inputs])
+            return self._run(equation, [_keeping(value, kept) for value in inputs])
 
         innocent = trial(0) if suspects else outputs
         trials = {n: trial(n) if suspects[1:] else outputs for n in suspects}

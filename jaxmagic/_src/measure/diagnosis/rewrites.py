@@ -53,13 +53,19 @@ def _outcome(block: Sequence[ast.stmt]) -> tuple[str, ast.expr] | None:
             return f"{name} = ", value
         case [ast.AugAssign(ast.Name(name), op, value)]:
             return f"{name} = ", ast.BinOp(ast.Name(name), op, value)
-        case [ast.If(test, body, rest), *after] if not (rest and after):
-            yes, no = _outcome(body), _outcome(rest or after)
+        case [ast.If(test, body, rest), *after]:
+            yes, no = _outcome(body), _outcome([*rest, *after])
             if yes and yes[0] != "return " and not rest:
                 no = None if after else (yes[0], ast.Name(yes[0].split()[0]))
             if yes and no and yes[0] == no[0]:
                 return yes[0], ast.IfExp(test, yes[1], no[1])
     return None
+
+
+def _always_returns(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return bool(node.orelse) and _always_returns(node.orelse[-1])
+    return isinstance(node, ast.Return)
 
 
 def branch(node: ast.AST, parent: ast.AST) -> str | None:
@@ -68,7 +74,7 @@ def branch(node: ast.AST, parent: ast.AST) -> str | None:
     assert isinstance(node, ast.If)
     siblings = getattr(parent, "body", [])
     after = siblings[siblings.index(node) + 1 :] if node in siblings else []
-    returns = isinstance(node.body[-1], ast.Return) and not node.orelse
+    returns = isinstance(node.body[-1], ast.Return) and not _always_returns(node)
     outcome = _outcome([node, *after] if returns else [node])
     if outcome is None or not isinstance(value := outcome[1], ast.IfExp):
         return None

@@ -62,7 +62,6 @@ class _Session:
         self._log: Log | None = None
         self._counts: TraceCounts | None = None
         self._watch: NanWatch | None = None
-        self._kept_frames = False
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -81,12 +80,11 @@ class _Session:
 
         self._counts = TraceCounts(self._notes)
         stack.enter_context(self._counts.counting())
-        # JAX's frames tell how far a call came. In IPython, JAX only marks them as hidden.
-        mode = jax.config.values["jax_traceback_filtering"]
-        if "remove" in mode or (mode == "auto" and sources.current_shell() is None):
+        # JAX's frames tell how far a call came.
+        if _jax_drops_its_frames():
+            mode = jax.config.values["jax_traceback_filtering"]
             stack.callback(jax.config.update, "jax_traceback_filtering", mode)
             jax.config.update("jax_traceback_filtering", "off")
-            self._kept_frames = True
         if self._nan:
             self._watch = NanWatch(self._notes)
             stack.enter_context(self._watch.watching())
@@ -118,8 +116,6 @@ class _Session:
                 record = _climbed(record, error)
         elif error is not None:
             record = replace(record, error_message=str(error) or None)
-        if error is not None and self._kept_frames:
-            error.__traceback__ = _without_jax(error.__traceback__)
         capture.record = record.with_findings(self._notes)
         self._results.value = self._watch = None
 
@@ -154,14 +150,24 @@ def _climbed(record: Diagnosis, error: Exception) -> Diagnosis:
     return replace(record, call=ladder.call, ladder=ladder.rungs, breaks_at=breaks_at)
 
 
-def _without_jax(traceback: TracebackType | None) -> TracebackType | None:
+def _jax_drops_its_frames() -> bool:
+    """In IPython, JAX only marks them as hidden."""
+    jax = sys.modules.get("jax")
+    mode = jax.config.values["jax_traceback_filtering"] if jax else "off"
+    return "remove" in mode or (mode == "auto" and sources.current_shell() is None)
+
+
+def drop_jax_frames(error: BaseException) -> None:
+    """Leave the traceback as JAX would have, had we not asked for its frames."""
+    if not _jax_drops_its_frames():
+        return
     from jaxmagic._src.jax_compat.jit_frames import is_jax_file
 
-    entries = []
+    entries, traceback = [], error.__traceback__
     while traceback is not None:
         entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):
         if not is_jax_file(entry.tb_frame.f_code.co_filename):
             traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback
+    error.__traceback__ = traceback

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import linecache
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -18,7 +17,6 @@ from jaxmagic._src.model.record import Finding, Location
 _DELETED = re.compile(r"Array has been deleted|uffer has been deleted or donated")
 _DEEPEST = 8
 _WIDEST = 2_000
-_CELLS_SEARCHED = 200
 
 
 def explain(failure: Failure) -> Finding | None:
@@ -62,14 +60,16 @@ def _locate(file: str, node: ast.AST) -> Location | None:
 
 def _leaked(failure: Failure) -> Finding:
     places = [p for p in tracers.leak_places(failure.message) if sources.locate(*p)]
-    # The tracers of a trace that the error itself ended are not the leak.
     shape = re.search(r"with type (\S+) wrapped", failure.message)
 
     def is_leak(value: Any) -> bool:
         sizes = f"[{','.join(map(str, value.shape))}]"
-        return tracers.has_escaped(value) and (not shape or sizes in shape[1])
+        return tracers.is_tracer(value) and (not shape or sizes in shape[1])
 
     held = [path for path, _ in _search(failure.step.operands(), is_leak)]
+    # A function that was being traced has tracers of its own, in its local variables.
+    own = failure.step.frame.f_code.co_varnames
+    held.sort(key=lambda path: re.split(r"\W", path)[0] in own)
     files = [file for file, _ in places] + _files(failure)
     stores = ((path, _store(path, places, files)) for path in held)
     path, stored = next((pair for pair in stores if pair[1]), (held[0] if held else None, None))
@@ -77,7 +77,7 @@ def _leaked(failure: Failure) -> Finding:
     maker = f"`{function[1]}`" if function else "a transformed function"
     subject = f"`{path}` holds" if path else "This line uses"
     where = f" at {stored}" if stored else ""
-    message = f"{subject} a tracer that {maker} stored{where} while it was traced, and so no value."
+    message = f"{subject} a tracer that {maker} stored{where}, and a tracer ends with its trace."
     made = sources.locate(*places[1]) if places[1:] else None
     fix = f"Return the value from {maker}, and store it after the call."
     return failure.finding("leaked-tracer", message, fix, stored or made)
@@ -133,8 +133,7 @@ def _last_word(node: ast.AST) -> object:
 def _files(failure: Failure) -> list[str]:
     """The files of the error's frames, the innermost first, and then the cells, the latest first."""
     files = [step.frame.f_code.co_filename for step in reversed(failure.steps)]
-    cells = [file for file in list(linecache.cache) if sources.label(file) != file]
-    return list(dict.fromkeys(files + cells[: -_CELLS_SEARCHED - 1 : -1]))
+    return list(dict.fromkeys(files + syntax.cells()))
 
 
 def _is_deleted(value: Any) -> bool:

@@ -11,14 +11,18 @@ import types
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
+
+from jaxmagic._src.measure import sources
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PLAIN_DESCRIPTORS = (types.FunctionType, types.MemberDescriptorType, types.GetSetDescriptorType)
 _PURE_BUILTINS = (list, tuple, dict, set, range, len, int, float, str)
 _LONGEST_QUOTE = 60
+_MOST_CELLS = 200
 
 
 class _Unknown:
@@ -26,6 +30,12 @@ class _Unknown:
 
 
 UNKNOWN: Any = _Unknown()
+
+
+def cells() -> list[str]:
+    """The files of the most recent cells, the latest first."""
+    files = (file for file in reversed(list(linecache.cache)) if sources.label(file) != file)
+    return list(islice(files, _MOST_CELLS))
 
 
 def tree_of(file: str) -> ast.Module:
@@ -57,6 +67,11 @@ def nodes_at(code: types.CodeType, offset: int) -> list[ast.AST]:
             start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
             if start <= (line, column) and (last_line, last_column) <= end:
                 found.append(node)
+    # Before Python 3.12, each part of an f-string spans the whole of it.
+    strings = (n for n, node in enumerate(found) if isinstance(node, ast.JoinedStr))
+    first = next(strings, None)
+    if first is not None and "FORMAT" in instruction_at(code, offset).opname:
+        return found[: first + 1]
     return found
 
 
@@ -119,6 +134,8 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def package_of(function: Any) -> str:
     """`jax`, `numpy`, `math`, `builtins` and so on."""
+    if function is UNKNOWN:
+        return ""
     if isinstance(function, np.ufunc):
         return "numpy"
     module = getattr(function, "__module__", None) or type(function).__module__

@@ -1,0 +1,160 @@
+import re
+
+import pytest
+
+from jaxmagic._src.measure import recorder
+from tests.support.programs import in_fresh_process, program
+from tests.support.recompiles import DOUBLE, FAULTS, IMPORTS
+
+
+@pytest.fixture
+def record(module_shell):
+    module_shell.run(IMPORTS)
+
+    def record(*cells):
+        """Run cells, and return the log of the last."""
+        for cell in cells[:-1]:
+            module_shell.run(cell)
+        with recorder.recording() as log:
+            module_shell.run(cells[-1])
+        return log
+
+    return record
+
+
+def own(log):
+    return [row for row in log.compiles() if not row.builtin and row.count]
+
+
+def warnings(log):
+    return [finding for finding in log.findings() if finding.severity == "warning"]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_repeat_is_explained_and_its_fix_works(record, name):
+    fault = FAULTS[name]
+    log = record(fault.setup, fault.statement)
+    (finding,) = log.findings()
+    assert (finding.code, finding.severity) == ("recompile", "warning")
+    assert fault.message in finding.message
+    assert fault.fix in finding.fix
+    repeats = [row for row in own(log) if f"{fault.cause}: " in row.cause]
+    phases = [ns or 0 for row in repeats for ns in (row.trace_ns, row.lower_ns, row.compile_ns)]
+    assert finding.cost_ns == sum(phases) > 0
+    fixed = record(*fault.fixed())
+    assert fixed.findings() == ()
+    assert len([row for row in own(fixed) if "backward" not in row.cause]) == 1
+
+
+CASES = {
+    "compile_without_trace": "`polish` compiled twice.*`w` went from uncommitted to committed",
+    "new_lambda": "compiled 3 times.*a new function object on each call, with the same argument",
+    "python_counter": r"`learner.count`, which is a Python int .* \(0, 1, 2\)",
+    "ragged_shapes": "`embed_mean` compiled 6 times.*axis 0 of `tokens` took 6 sizes",
+    "static_value": "`descend` compiled 5 times.*the static argument `rate` took 5 values",
+    "tree_structure": r"`track` compiled twice.*`state\['average'\]` went from None to float32\[16",
+    "weak_type": r"`advance` compiled twice.*`state\['clock'\]` went from weak float32\[\] to fl",
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_sample_cases(record, name):
+    case = program(name)
+    (finding,) = record(case.source, f"for _ in range(3): {case.statement}").findings()
+    assert re.search(CASES[name], finding.message)
+    assert case.fault_line in [location.line for location in finding.locations]
+    assert warnings(record(f"for _ in range(3): {case.fixed}")) == []
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_sharding_and_compiles_from_before_the_recorder(tmp_path):
+    in_fresh_process(
+        """
+        from jaxmagic._src.measure import recorder
+        from tests.support.programs import program
+
+        case = program("sharding_drift")
+        names = case.load()
+        names["early"] = names["jax"].jit(lambda v: v + 1)
+        names["early"](1.0)
+        recorder.arm()
+
+        def findings(statement):
+            with recorder.recording() as log:
+                exec(statement, names)
+            return log.findings()
+
+        (drift,) = findings(case.statement)
+        assert "sharding of `w` went from a single device" in drift.message, drift
+        assert "replicated over 4 devices" in drift.message, drift
+        assert drift.locations[0].line == case.fault_line, drift
+        names = {**case.load(), "early": names["early"]}
+        assert findings(case.fixed) == ()
+        (unknown,) = findings("early(1)")
+        assert unknown.severity == "note" and "cause is unknown" in unknown.message, unknown
+        """,
+        tmp_path,
+    )
+
+
+def test_the_first_compile_may_be_in_an_earlier_cell(record):
+    (finding,) = warnings(record(DOUBLE, "double(x)", "double(x[:2])"))
+    assert "`v` went from float32[3] to float32[2]" in finding.message
+
+
+def test_growing_shapes_warn_in_each_cell(record):
+    record(DOUBLE, "double(x[:1])", "double(x[:2])")
+    assert len(warnings(record("double(x)"))) == 1
+
+
+def test_two_causes_make_two_findings(record):
+    log = record(DOUBLE, "double(x), double(x[:2]), double(x[:1]), double(x.astype('int32'))")
+    assert sorted("dtype" in finding.message for finding in log.findings()) == [False, True]
+
+
+def test_a_switch_is_named_by_its_path_in_the_model(record):
+    setup = """
+        from flax import nnx
+        class Net(nnx.Module):
+            def __init__(self):
+                self.drop = nnx.Dropout(0.0)
+        net, run = Net(), nnx.jit(lambda model, v: model.drop(v))
+    """
+    (finding,) = record(setup, "run(net, x)\nnet.eval()\nrun(net, x)").findings()
+    assert "`model.drop.deterministic` went from False to True" in finding.message
+    assert "one compile for each side" in finding.fix
+
+
+def test_a_number_that_python_tests_is_not_said_to_be_only_a_number(record):
+    setup = "g = jax.jit(lambda v, step: v if step < 100 else -v, static_argnums=1)"
+    (finding,) = record(setup, "g(x, 1), g(x, 2)").findings()
+    assert "only used as a number" not in finding.fix
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        (DOUBLE + "double(x)",),
+        (DOUBLE + "double(x)", DOUBLE + "double(x)"),
+        (DOUBLE + "double(x)", DOUBLE, "double(x[:2])"),
+        (DOUBLE, "double(x), jax.vmap(double)(x), jax.grad(double)(1.0)"),
+        (DOUBLE, "double(x), double(jnp.asarray(x))"),
+        ("jnp.ones(5), jnp.ones(6), jnp.ones((2, 7)).sum()",),
+        ("def by(k):\n    return jax.jit(lambda v: v * k)\na, b = by(2), by(3)", "a(x), b(x)"),
+        ("jax.lax.scan(lambda c, e: (c + e, c), 0.0, x)",) * 2,
+    ],
+    ids=["first", "rerun", "redefined", "transformed", "numpy", "set-up", "factory", "rerun scan"],
+)
+def test_what_is_no_repeat(record, cells):
+    log = record(*cells)
+    assert log.count > 0
+    assert log.findings() == ()
+    assert all(row.cause.startswith(("first compile", "backward")) for row in own(log))
+
+
+def test_an_eager_op_on_many_shapes_is_a_note_that_numpy_ends(record):
+    (finding,) = record("for n in range(31, 41): jnp.negative(np.ones(n))").findings()
+    assert finding.severity == "note"
+    assert "10 times" in finding.message
+    assert record("for n in range(41, 51): np.negative(np.ones(n))").count == 0
