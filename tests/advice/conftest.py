@@ -1,5 +1,4 @@
-import textwrap
-
+import jax
 import pytest
 
 from jaxmagic._src.jax_compat.dispatch import intercept
@@ -11,6 +10,11 @@ from functools import partial
 import jax, jax.numpy as jnp, numpy as np
 """
 
+# Newer JAX passes captured arrays as hidden arguments, and then they do little harm.
+CAPTURE_SEVERITY = (
+    "note" if getattr(jax.config, "jax_use_simplified_jaxpr_constants", False) else "warning"
+)
+
 
 class Advisor:
     """Runs cells in a real shell, and gives the findings of one code."""
@@ -20,7 +24,7 @@ class Advisor:
         shell.run(IMPORTS)
 
     def define(self, cell):
-        self.shell.run(textwrap.dedent(cell))
+        return self.shell.run(cell).label
 
     def watched(self, statement, code=None, **options):
         """From the programs alone, as the magics that take no profile see them."""
@@ -46,5 +50,7 @@ class Advisor:
 
 
 @pytest.fixture
-def advisor(shell):
-    return Advisor(shell)
+def advisor(module_shell):
+    module_shell.ns.clear()
+    module_shell.ipython.init_user_ns()
+    return Advisor(module_shell)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.advice.conftest import CAPTURE_SEVERITY
 from tests.support.programs import JAX_WORKLOADS, in_fresh_process, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.versions]
@@ -41,7 +42,7 @@ def test_a_case_gets_its_ideal_report_and_its_twin_none(advisor, name):
     case, (code, phrases) = program(name), CASES[name]
     label = advisor.shell.run(case.source).label
     (finding,) = advisor.until_found(case.statement, code)
-    assert finding.severity == "warning"
+    assert finding.severity == (CAPTURE_SEVERITY if code == "captured-constant" else "warning")
     assert str(finding.locations[0]) == f"{label}:{case.fault_line}"
     for phrase in phrases:
         assert re.search(phrase, f"{finding.message} {finding.fix}")
@@ -59,7 +60,10 @@ def test_a_compile_in_the_run_gives_an_unrolled_loop_its_cost_and_the_first_plac
         x = jnp.ones(600)
     """)
     report = advisor.report("f(x)", warm=False)
-    assert [finding.code for finding in warnings(report)] == ["unrolled-loop", "captured-constant"]
+    assert [finding.code for finding in report.findings][:2] == [
+        "unrolled-loop",
+        "captured-constant",
+    ]
     compiling_ns = sum(report.phases[phase] for phase in ("trace", "lower", "compile"))
     assert 0.8 * compiling_ns < report.findings[0].cost_ns <= compiling_ns
 

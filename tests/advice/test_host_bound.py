@@ -73,7 +73,7 @@ def test_slow_loading_is_named_inside_the_function_and_each_fix_settles_it(advis
         def normalise(values):
             return [v / 255 for v in values]
         def load():
-            time.sleep(0.06)
+            time.sleep(0.1)
         step, x = nnx.jit(lambda x: x + 1), jnp.ones(4)
         def epoch(prepare):
             prepare()
@@ -82,7 +82,7 @@ def test_slow_loading_is_named_inside_the_function_and_each_fix_settles_it(advis
         array = np.array(values, np.float32)
     """)
     (finding,) = advisor.until_found("epoch(load)", CODE)
-    assert finding.locations[0].text == "time.sleep(0.06)"
+    assert finding.locations[0].text == "time.sleep(0.1)"
     assert finding.cost_ns > 50_000_000
     (finding,) = advisor.until_found("epoch(lambda: normalise(values))", CODE)
     assert finding.locations[0].text == "return [v / 255 for v in values]"

@@ -16,10 +16,8 @@ def step(replay, samples):
 def test_each_magic_reports_what_it_has_evidence_for(advisor, magic):
     advisor.define(SETUP)
     report = advisor.shell.report(f"{magic} -q replay = step(replay, samples)")
-    codes = {finding.code for finding in report.findings if finding.severity == "warning"}
-    expected = {"dead-code", "captured-constant"}
+    codes = {finding.code for finding in report.findings}
+    expected = {"dead-code", "captured-constant", "host-argument"}
     if magic != "%jaxpr":
         expected.add("missing-donation")
-    if "timeit" not in magic:
-        expected.add("host-argument")
     assert codes >= expected

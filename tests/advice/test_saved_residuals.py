@@ -68,7 +68,6 @@ def test_a_deep_model_wants_checkpointed_blocks(advisor):
     assert "float32[2048,1024] (8.00 MiB each)" in finding.message
     assert finding.locations[0].text.endswith("# here")
     assert advisor.watched("blocks(ws, x), fixed(ws, x)") == []
-    print("TEMP", [temp_bytes(advisor, f, "ws, x") >> 20 for f in ("plain", "blocks", "fixed")])
     assert temp_bytes(advisor, "fixed", "ws, x") < temp_bytes(advisor, "plain", "ws, x") / 2
 
 

@@ -62,7 +62,7 @@ def test_a_loop_is_found_in_any_form(advisor, source, copies):
 
 
 def test_the_equations_are_counted_as_jax_counts_them_and_rolling_removes_them(advisor):
-    advisor.define("""
+    label = advisor.define("""
         def relax(h):
             h = jax.lax.sin(h)
             return jax.lax.add(h, jax.lax.cos(h))
@@ -77,7 +77,7 @@ def test_the_equations_are_counted_as_jax_counts_them_and_rolling_removes_them(a
     """)
     (finding,) = advisor.watched("want = jax.jit(f)(h)", CODE)
     assert advisor.shell.ns["count"] == 240
-    assert "240 of its 240 equations: 160 from In[2]:3 and 80 from In[2]:2" in finding.message
+    assert f"240 of its 240 equations: 160 from {label}:3 and 80 from {label}:2" in finding.message
     advisor.define("relax = jax.jit(relax)")
     for fixed in ("scanned(h)", "looped(h)", "f(h)"):
         assert advisor.watched(f"np.testing.assert_allclose({fixed}, want, 1e-5)") == []

@@ -43,6 +43,9 @@ class Evidence:
     compiles: tuple[Compile, ...] = ()
     # The calling thread's time under each of the user's stacks, roughly.
     sampled: Mapping[tuple[Location, ...], int] = field(default_factory=dict)
+    # That thread's CPU time, and the time of Python's garbage collector.
+    cpu_ns: int | None = None
+    collecting_ns: int = 0
     changes: tuple[Change, ...] = ()
     results_differ: bool | None = None
     # The size of one device's memory. A CPU has no fixed one.

@@ -87,7 +87,8 @@ class ProgramWatch:
         for sighting in cached:
             with optional(f"what to change in `{sighting.name}`", found):
                 programs.append(Summariser(sighting, files).summary(timed=timed))
-        sampled, self._sampler = self._sampler.stacks(files), Sampler()
+        sampler, self._sampler = self._sampler, Sampler()
+        sampled = sampler.stacks(files)
         code = Sources(sources.texts(files))
         changed: list[Change] = []
         with optional("whether a global has changed", found):
@@ -99,6 +100,8 @@ class ProgramWatch:
             warm_ns=warm_ns,
             compiles=profile.compiles if profile else tuple(compiles),
             sampled=sampled,
+            cpu_ns=sampler.cpu_ns,
+            collecting_ns=sampler.collecting_ns,
             changes=tuple(changed),
             results_differ=results_differ,
             memory_limit_bytes=_memory_limit() if programs else None,

@@ -73,8 +73,6 @@ class Constant:
 
     node: int
     variable: str | None = None
-    # Whether it is part of the compiled code. Newer JAX passes it as a hidden argument.
-    embedded: bool = True
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -132,6 +130,8 @@ class ProgramSummary:
     parameters: tuple[str, ...] = ()
     graph: Graph = field(default_factory=Graph)
     constants: tuple[Constant, ...] = ()
+    # Whether those are part of the compiled code. Newer JAX passes them as hidden arguments.
+    embeds_constants: bool = True
     host_arguments: tuple[HostArgument, ...] = ()
     replaced: tuple[Replaced, ...] = ()
     # The rest comes from the compiled program, where there is one.

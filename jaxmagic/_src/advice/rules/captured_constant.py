@@ -14,12 +14,17 @@ _WORTH_A_NOTE_BYTES = 128 << 10
 # Work on a constant counts once it is well above a pass over it, as a sort or a product is.
 _HEAVY_WORK, _HEAVY_PASSES = 50_000, 8
 
+_EMBEDDED = "What a function captures is copied into its code, and later changes have no effect."
+_HOISTED = (
+    "This JAX passes what a function captures as hidden arguments, which costs no compile time, "
+    "but later changes have no effect."
+)
+
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for program in evidence.programs:
-        embedded = [constant for constant in program.constants if constant.embedded]
-        live = needed(program.graph) if embedded else set()
-        if constants := [constant for constant in embedded if constant.node in live]:
+        live = needed(program.graph) if program.constants else set()
+        if constants := [constant for constant in program.constants if constant.node in live]:
             yield from _judge(evidence, program, constants, live)
 
 
@@ -48,8 +53,9 @@ def _judge(
     ):
         heaviest = None
     nbytes = sum(graph.nodes[constant.node].type.nbytes for constant in constants)
-    warn = nbytes >= _LARGE_BYTES or heaviest is not None
-    if not (warn or (nbytes >= _WORTH_A_NOTE_BYTES and any(c.variable for c in constants))):
+    serious = nbytes >= _LARGE_BYTES or heaviest is not None
+    named = any(constant.variable for constant in constants)
+    if not (serious or (program.embeds_constants and named and nbytes >= _WORTH_A_NOTE_BYTES)):
         return
     sources = ancestors(graph, [heaviest]) if heaviest is not None else set()
     constants.sort(key=lambda c: (c.node not in sources, -graph.nodes[c.node].type.nbytes))
@@ -62,9 +68,9 @@ def _judge(
     roots = dict.fromkeys(f"`{root}`" for c in constants if (root := wording.root(c.variable)))
     yield Finding(
         code="captured-constant",
-        severity="warning" if warn else "note",
-        message=f"`{program.name}` captures {wording.listed(shown)}{several}. What a function "
-        "captures is copied into its compiled code, and later changes to it have no effect."
+        severity="warning" if serious and program.embeds_constants else "note",
+        message=f"`{program.name}` captures {wording.listed(shown)}{several}. "
+        + (_EMBEDDED if program.embeds_constants else _HOISTED)
         + _what_was_folded(evidence, program, heaviest),
         fix=f"Pass {wording.listed(list(roots)) or 'it'} to `{program.name}` as an argument."
         + (" Work that needs doing only once belongs outside the function." * bool(sources)),
@@ -83,8 +89,8 @@ def _what_was_folded(evidence: Evidence, program: ProgramSummary, heaviest: int 
         return took
     primitive = program.graph.nodes[heaviest].primitive
     subject = f" The `{primitive}` depends on no argument"
-    if not program.compiled:
+    if program.embeds_constants and not program.compiled:
         return f"{subject}, so the compiler may do it itself and leave it out of every call."
-    if primitive in program.executed:
+    if primitive in program.executed or not program.embeds_constants:
         return f"{subject}, yet it was not done while compiling: every call repeats it.{took}"
     return f"{subject} and was done while compiling, so a warm call's time leaves it out.{took}"

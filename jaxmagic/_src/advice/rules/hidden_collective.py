@@ -1,12 +1,14 @@
 """Communication that the partitioner added because it could not split an op."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from jaxmagic._src.advice import wording
-from jaxmagic._src.advice.evidence import Evidence, compute_ns
+from jaxmagic._src.advice.evidence import Evidence, compute_ns, same_line
+from jaxmagic._src.advice.graph import heaviest_lines
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding, Location
-from jaxmagic._src.model.summary import Collective
+from jaxmagic._src.model.summary import Collective, Graph, ProgramSummary
 
 _LEAST_BYTES = 256 << 10
 _ASKED_FOR = frozenset(
@@ -17,17 +19,37 @@ _ASKED_FOR = frozenset(
 _EXPECTED = frozenset({"dot", "convolution", "dot_general", "conv_general_dilated"})
 
 
-def _is_hidden(collective: Collective) -> bool:
+def _is_constrained(graph: Graph, collective: Collective) -> bool:
+    """The compiler may name a gather that was asked for after the op that made its operand."""
+    asking = (node for node in graph.nodes if node.primitive in _ASKED_FOR - {"shard_map"})
+    operands = (graph.nodes[index] for node in asking for index in node.inputs)
+    return any(
+        node.primitive == collective.primitive and same_line(graph.line(node), collective.location)
+        for node in operands
+    )
+
+
+def _is_hidden(graph: Graph, collective: Collective) -> bool:
     asked = collective.primitive in _ASKED_FOR or not collective.readers
+    asked = asked or _is_constrained(graph, collective)
     expected = not _EXPECTED.isdisjoint([collective.primitive, *collective.readers])
     return collective.type.nbytes >= _LEAST_BYTES and not (asked or expected)
+
+
+def _line(program: ProgramSummary, collective: Collective) -> Location | None:
+    """Inside a `jnp` function, the HLO may name the line that first traced that function."""
+    graph = program.graph
+    alike = [i for i, node in enumerate(graph.nodes) if node.primitive == collective.primitive]
+    lines = heaviest_lines(graph, alike or range(len(graph.nodes)), len(graph.nodes))
+    named = [line for line in lines if same_line(line, collective.location)]
+    return next(iter(named or lines), program.call_site)
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for program in evidence.programs:
         by_line: dict[Location | None, list[Collective]] = {}
-        for collective in filter(_is_hidden, program.collectives):
-            by_line.setdefault(collective.location or program.call_site, []).append(collective)
+        for collective in filter(partial(_is_hidden, program.graph), program.collectives):
+            by_line.setdefault(_line(program, collective), []).append(collective)
         for line, collectives in by_line.items():
             largest = max(collectives, key=lambda collective: collective.type.nbytes)
             names = {collective.name for collective in collectives}

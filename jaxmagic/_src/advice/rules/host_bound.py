@@ -25,6 +25,8 @@ _MOST_CALL_NS, _MOST_LEAF_NS, _MOST_EAGER_NS, _MOST_WRAPPER_NS = (
     20_000_000,
 )
 _LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE = 10_000_000, 0.1
+# A busy machine may pause a thread for tens of milliseconds.
+_LEAST_PAUSE_NS = 50_000_000
 # Slower than any real device, for a time that a program cannot take.
 _NS_PER_OPERATION, _NS_PER_EQUATION = 1, 2000
 
@@ -58,16 +60,22 @@ class _Host(NamedTuple):
     run_ns: int
 
     def working_ns(self, locations: Iterable[Location]) -> int:
-        """The calling thread's time on some lines, less its waits and compiles."""
+        """The calling thread's time on some lines, less waits, compiles and collections."""
         lines = (line for at in wording.places(locations) for line in self.evidence.lines(at))
         spent_ns = sum((line.host_ns or 0) - (line.wait_ns or 0) for line in lines)
         compiling_ns = sum(map(self.phase_ns, ("trace", "lower", "compile")))
-        return max(spent_ns - compiling_ns, 0)
+        return max(spent_ns - compiling_ns - self.evidence.collecting_ns, 0)
 
     def overhead_ns(self, locations: Iterable[Location], device_ns: int) -> int:
         """What some lines spend around their programs. A tiny program runs on the same thread."""
         most_ns = self.phase_ns("python") + self.phase_ns("dispatch")
         return min(self.working_ns(locations) - device_ns, most_ns)
+
+    @property
+    def least_ns(self) -> float:
+        """A large share of the run. A wait for a device that is not busy is no part of that."""
+        idle_wait_ns = max(self.phase_ns("wait") - (self.profile.device_busy_ns or 0), 0)
+        return _LEAST_SHARE * (self.run_ns - idle_wait_ns)
 
     def phase_ns(self, phase: str) -> int:
         return next((ns for name, ns in (self.profile.phases or {}).items() if name == phase), 0)
@@ -102,7 +110,7 @@ def _jitted_calls(host: _Host) -> Iterator[Finding]:
         if program.wrapper:
             most_ns = _MOST_WRAPPER_NS + 10 * most_ns
         ratio = _RATIO_IF_COMPILING if host.phase_ns("compile") else _RATIO
-        least_ns = max(_LEAST_SHARE * host.run_ns, ratio * device_ns)
+        least_ns = max(host.least_ns, ratio * device_ns)
         if program.host_arguments or not least_ns <= spent_ns <= most_ns:
             continue
         itself = f"The program itself is fast: {units.duration(device_ns)}."
@@ -146,7 +154,7 @@ def _eager_ops(host: _Host) -> Iterator[Finding]:
         at for frames in stacks if (frames[-1].file, frames[-1].line) in ends for at in frames
     ]
     spent_ns = host.overhead_ns([*counts, *callers], device_ns)
-    least_ns = max(_LEAST_CALLS_NS, _LEAST_SHARE * host.run_ns, _RATIO * device_ns)
+    least_ns = max(_LEAST_CALLS_NS, host.least_ns, _RATIO * device_ns)
     if least_ns <= spent_ns <= calls * _MOST_EAGER_NS:
         busiest = wording.places(sorted(counts, key=lambda line: -counts[line]))
         message = (
@@ -168,8 +176,10 @@ def _python(host: _Host) -> Iterator[Finding]:
     ranked = sorted(spent, key=lambda line: -spent[line])[:3]
     worst = [line for line in ranked if 4 * spent[line] >= spent[ranked[0]]]
     spent_ns = min(sum(spent[line] for line in worst), python_ns)
-    least_ns = max(_LEAST_PYTHON_NS, _LEAST_PYTHON_WALL_SHARE * (host.profile.wall_ns or 0))
-    if spent_ns >= least_ns and spent_ns >= max(_LEAST_SHARE * host.run_ns, _RATIO * busy_ns):
+    working = (host.evidence.cpu_ns or 0) >= _LEAST_PYTHON_NS
+    floor_ns = _LEAST_PYTHON_NS if working else _LEAST_PAUSE_NS
+    least_ns = max(floor_ns, _LEAST_PYTHON_WALL_SHARE * (host.profile.wall_ns or 0))
+    if spent_ns >= least_ns and spent_ns >= max(host.least_ns, _RATIO * busy_ns):
         inside = _inside(host.evidence, worst[0])
         lines_named = "these lines" if worst[1:] else "this line"
         message = f"Python on {lines_named} takes {wording.share(spent_ns, host.run_ns)}"

@@ -26,7 +26,7 @@ _LAYER_FIX = (
     "backward pass then keeps only the blocks' inputs, at the price of one more forward pass."
 )
 _CPU_LAYER_FIX = (
-    " On a CPU that helps only inside a loop: stack the blocks' weights, and run the checkpointed "
+    " If the CPU compiler still keeps them, stack the blocks' weights and run the checkpointed "
     "block with `jax.lax.scan`."
 )
 

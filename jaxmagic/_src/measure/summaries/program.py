@@ -58,7 +58,7 @@ class Summariser:
         sighting, compiled = self.sighting, self._compiled
         definition = origins.definition_of(sighting.debug_info)
         constants = self._constants()
-        embedded = any(constant.embedded for constant in constants)
+        embedded = origins.embeds_constants()
         return ProgramSummary(
             name=sighting.name,
             builtin=sighting.builtin,
@@ -69,12 +69,13 @@ class Summariser:
             parameters=self._parameters(),
             graph=self.graph,
             constants=constants,
+            embeds_constants=embedded,
             host_arguments=(*self._host_arrays(timed), *self._host_numbers()),
             replaced=self._replaced(),
             compiled=compiled is not None,
             temp_bytes=compiled.temp_bytes() if compiled else None,
             collectives=compiled.collectives() if compiled and sighting.sharded else (),
-            executed=compiled.executed() if compiled and embedded else frozenset(),
+            executed=compiled.executed() if compiled and constants and embedded else frozenset(),
             partitions=compiled.partitions() if compiled and sighting.sharded else 1,
         )
 
@@ -87,7 +88,7 @@ class Summariser:
         sizes = {node: self.graph.nodes[node].type.nbytes for node in self.constants}
         nodes = [node for node, nbytes in sizes.items() if nbytes >= limits.CONSTANT_SEEN_BYTES]
         return tuple(
-            Constant(node=node, variable=name, embedded=origins.embeds_constants())
+            Constant(node=node, variable=name)
             for node, name in zip(nodes, self.constant_names(nodes), strict=True)
         )
 

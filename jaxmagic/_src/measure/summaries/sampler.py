@@ -3,12 +3,13 @@
 Samples are too coarse to time a line, and are used only to choose one.
 """
 
+import gc
 import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import perf_counter_ns
+from time import perf_counter_ns, thread_time_ns
 from types import FrameType
 
 from jaxmagic._src.jax_compat.dispatch import is_builtin_source
@@ -36,6 +37,16 @@ def _user_frames(frame: FrameType | None) -> _Stack:
 class Sampler:
     def __init__(self) -> None:
         self._ns: Counter[_Stack] = Counter()
+        self.cpu_ns: int | None = None
+        # A full collection takes tens of milliseconds, on whichever line it happens to fall.
+        self.collecting_ns = 0
+        self._collecting_since_ns = 0
+
+    def _on_collection(self, phase: str, _: object) -> None:
+        now = perf_counter_ns()
+        if phase == "stop" and self._collecting_since_ns:
+            self.collecting_ns += now - self._collecting_since_ns
+        self._collecting_since_ns = now
 
     def _watch(self, thread: int, done: threading.Event) -> None:
         before = perf_counter_ns()
@@ -52,9 +63,13 @@ class Sampler:
         arguments = threading.get_ident(), done
         watcher = threading.Thread(target=self._watch, args=arguments, name="jaxmagic", daemon=True)
         watcher.start()
+        gc.callbacks.append(self._on_collection)
+        cpu_ns = thread_time_ns()
         try:
             yield
         finally:
+            self.cpu_ns = thread_time_ns() - cpu_ns
+            gc.callbacks.remove(self._on_collection)
             done.set()
             watcher.join()
 
