@@ -71,6 +71,22 @@ def test_uncounted_steps_withhold_the_verdict_until_they_are_given():
     assert (report.ratio, codes(report)) == (1.0, [])
 
 
+def test_a_loop_with_the_other_sides_count_is_taken_as_such():
+    ours = profile(matmul=60 * MS, add=MS, calls=10, steps=10)
+    theirs = profile("torch", 60 * MS, MS, calls=10)
+    report = jaxmagic.compare(ours, theirs)
+    assert (report.ratio, report.sides[1].steps, report.estimated) == (1.0, 10, ("ratio",))
+
+    loop, set_up = theirs.ops
+    theirs = jaxmagic.Report(replace(theirs._record, ops=(loop, replace(set_up, calls=1))))
+    report = jaxmagic.compare(ours, theirs)
+    assert (report.ratio, report.verdict, report.findings[0].severity) == (
+        0.1,
+        "unclear",
+        "warning",
+    )
+
+
 def test_a_table_is_a_side(tmp_path):
     ours = profile(matmul=MS, add=MS // 2, steps=1, env={"backend": "gpu"})
     for source in (TABLE, str(TABLE), TABLE.read_text(), jaxmagic.load(TABLE)):

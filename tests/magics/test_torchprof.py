@@ -187,8 +187,9 @@ def test_the_line_form_takes_a_finished_profile(shell, torch, source):
     assert calls(shell.report(f"%torchprof -q {source}"), "aten::mm") == 1
 
 
-@pytest.mark.parametrize("code", ["x[x > 0]", "x.T", "x/x"])
+@pytest.mark.parametrize("code", ["x[x > 0]", "x.T", "x/x", "x @ box.out"])
 def test_the_line_form_runs_any_other_expression(shell, torch, code):
+    shell.run("class box: out = x")
     assert shell.report(f"%torchprof -q {code}").wall_ns > 0
 
 

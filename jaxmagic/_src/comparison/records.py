@@ -1,13 +1,13 @@
 """Two finished reports, side by side."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from jaxmagic._src.comparison import verdict
 from jaxmagic._src.comparison.fairness import Entrant, unfair
 from jaxmagic._src.comparison.lines import paired_lines
 from jaxmagic._src.comparison.sides import categories, profile_side
+from jaxmagic._src.comparison.steps import StepCount, count_steps, step_findings
 from jaxmagic._src.model import units
 from jaxmagic._src.model.comparison import Comparison, Side
 from jaxmagic._src.model.errors import Error
@@ -17,6 +17,7 @@ from jaxmagic._src.model.timing import Timing
 
 Steps = tuple[int | None, int | None]
 
+_UNBOUNDED_NS = 1e30
 # What a table's reader noted, and a comparison of it must not hide.
 _PASSED_ON = ("several-tables", "table-doubt", "no-device-events")
 
@@ -81,27 +82,27 @@ def _timings(timings: tuple[Timing, Timing], labels: tuple[str, str]) -> Compari
 def _profiles(
     profiles: tuple[Profile, Profile], labels: tuple[str, str], steps: Steps
 ) -> Comparison:
-    a, b = (
-        Entrant(side, profile, compiled=bool(side.compile_ns))
-        for profile, label, given in zip(profiles, labels, steps, strict=True)
-        for side in [profile_side(profile, label, given or profile.steps)]
-    )
-    ratio = ratio_of(a.side, b.side)
-    said = _single_run_verdict(profiles, (a.side, b.side)) if ratio else "unclear"
+    known = [given or profile.steps for given, profile in zip(steps, profiles, strict=True)]
+    counts = list(map(count_steps, profiles, known, known[::-1]))
+    sides = list(map(profile_side, profiles, labels, (count.used for count in counts)))
+    a, b = (Entrant(s, p, bool(s.compile_ns)) for s, p in zip(sides, profiles, strict=True))
+    ratio = ratio_of(*sides)
+    said = _single_run_verdict(profiles, sides, counts) if ratio else "unclear"
     same_code = profiles[0].framework == profiles[1].framework
+    is_rough = any(c.guessed for c in counts) or any("compute_ns" in p.estimated for p in profiles)
+    findings = [*unfair(a, b), *_wall_note(a, b), *_passed_on(a, b)]
+    findings += step_findings(a.name, *counts) + step_findings(b.name, *counts[::-1])
     return Comparison(
-        environment=_common_environment(a.side, b.side),
+        environment=_common_environment(*sides),
         sides=(a.side, replace(b.side, ratio=ratio, verdict=said)),
         basis="compute",
         ratio=ratio,
         verdict=said,
-        categories=categories(profiles, (a.side, b.side)),
+        categories=categories(profiles, sides),
         lines=paired_lines(profiles, (a.side.steps, b.side.steps)) if same_code else (),
         unknown={} if ratio else {"ratio": _why_no_ratio(a if not a.side.time_ns else b)},
-        estimated=("ratio",)
-        if ratio and any("compute_ns" in p.estimated for p in profiles)
-        else (),
-    ).with_findings([*unfair(a, b), *_step_notes(a, b), *_wall_note(a, b), *_passed_on(a, b)])
+        estimated=("ratio",) if ratio and is_rough else (),
+    ).with_findings(findings)
 
 
 def _why_no_ratio(entrant: Entrant) -> str:
@@ -109,44 +110,27 @@ def _why_no_ratio(entrant: Entrant) -> str:
     return f"{entrant.name} has no op time" + (f": {reason}" if reason else "")
 
 
-def _repeats(profile: Profile, side: Side) -> int:
-    """How many steps a profile that does not say may hold: each op ran a multiple of that."""
-    calls = [op.calls for op in profile.ops if op.compute_ns and op.calls]
-    return 1 if side.steps or not calls else math.gcd(*calls)
-
-
 def _bounds(profile: Profile, side: Side) -> tuple[float, float]:
     """The least and the most op time that the profile leaves room for."""
     ns = side.time_ns or 0
     # What a CPU table leaves out may be Python rather than ops.
     doubtful = (side.unlisted_ns or 0) if "compute_ns" in profile.estimated else 0
-    return ns - doubtful, math.inf if "unlisted_ns" in profile.unknown else ns
+    return ns - doubtful, _UNBOUNDED_NS if "unlisted_ns" in profile.unknown else ns
 
 
-def _single_run_verdict(profiles: tuple[Profile, Profile], sides: tuple[Side, Side]) -> Verdict:
+def _single_run_verdict(
+    profiles: Sequence[Profile], sides: Sequence[Side], counts: Sequence[StepCount]
+) -> Verdict:
     """Only a verdict that holds however the open questions are answered."""
     first, second = map(_bounds, profiles, sides)
-    repeats = tuple(map(_repeats, profiles, sides))
+    divisors = [count.possible / (count.used or 1) for count in counts]
     verdicts = {
-        verdict.separate([min(x, 1e30) / m], [min(y, 1e30) / n])
+        verdict.separate([x / m], [y / n])
         for x in first
         for y in second
-        for m, n in ((1, 1), repeats)
+        for m, n in ((1, 1), divisors)
     }
     return verdicts.pop() if len(verdicts) == 1 else "unclear"
-
-
-def _step_notes(a: Entrant, b: Entrant) -> Iterator[Finding]:
-    assert a.profile and b.profile
-    repeats = _repeats(a.profile, a.side), _repeats(b.profile, b.side)
-    fix = "Give the steps of each side: `--steps N,M` or `steps=(n, m)`."
-    for one, other, count in ((a, b, repeats[0]), (b, a, repeats[1])):
-        start = f"{one.name} does not say how many steps it holds, and counts as one"
-        if count > 1 and repeats[0] != repeats[1]:
-            message = f"{start}, but each of its ops ran a multiple of {count} times."
-            yield Finding(code="steps-unknown", severity="warning", message=message, fix=fix)
-        elif not one.side.steps and (other.side.steps or 1) > 1:
-            yield Finding(code="steps-unknown", severity="note", message=f"{start}.", fix=fix)
 
 
 def _wall_note(a: Entrant, b: Entrant) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from jaxmagic._src.model.compiles import Compile
 from jaxmagic._src.model.profile import Op, Profile
 from jaxmagic._src.model.record import CATEGORIES, Category
 
-_TOP_OPS = 20
+_TOP_OPS = 8
 # A float array with at least one axis: torch records Python's scalars as f64[].
 _FLOAT_ARRAY = re.compile(r"\b(b?f\d\w*|c64|c128)\[\d")
 _TELLING_SHARE = 0.02

@@ -9,6 +9,8 @@ from typing import Any
 from jaxmagic._src.magics.magic import Magic
 from jaxmagic._src.model.errors import Error
 
+_PATH = re.compile(r"[^()'\"=]*\.(json|gz|txt|log|out|md|csv|pb)|(~|\.*)/\S*")
+
 
 def _names(text: str) -> set[str] | None:
     """The variables that an expression reads, or None if `text` is no expression."""
@@ -31,10 +33,11 @@ def is_file(text: str) -> bool:
     return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111 (Path's can raise)
 
 
-def looks_like_path(text: str) -> bool:
-    return (
-        re.fullmatch(r"[^()'\"=]*\.(json|gz|txt|log|out|md|csv|pb)|(~|\.*)/\S*", text) is not None
-    )
+def is_path(text: str, namespace: dict[str, Any]) -> bool:
+    """Whether `text` is a file, or was meant as one. `run.log` can be an attribute too."""
+    if is_file(text):
+        return True
+    return _PATH.fullmatch(text) is not None and not is_expression(text, namespace)
 
 
 def resolve(magic: Magic, text: str) -> object:
@@ -44,8 +47,8 @@ def resolve(magic: Magic, text: str) -> object:
         return magic.namespace[text]
     if "$" in text or "{" in text:
         expanded: str = magic.shell.var_expand(text)
-        text = expanded if is_file(expanded) or looks_like_path(expanded) else text
-    if is_file(text) or looks_like_path(text):
+        text = expanded if is_path(expanded, magic.namespace) else text
+    if is_path(text, magic.namespace):
         return text
     if not is_expression(text, magic.namespace):
         raise Error(f"`{text}` is neither a variable nor a file")

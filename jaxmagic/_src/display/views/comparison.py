@@ -58,8 +58,8 @@ def _headline(record: Comparison) -> str:
         return f"{_short(first)} against {_short(others[0])}: no times to compare"
     measure = " in op time" if record.basis == "compute" else ""
     if len(others) == 1 and record.verdict == "unclear":
-        times = " against ".join(units.duration(side.time_ns or 0) for side in record.sides)
-        return f"{_short(first)} against {_short(others[0])} is unclear{measure}: {times}"
+        a, b = (f"{units.duration(side.time_ns or 0)} for {_short(side)}" for side in record.sides)
+        return f"Unclear which is faster{measure}: {a}, {b}"
     unclear = [_short(side) for side in others if side.verdict == "unclear" or not side.ratio]
     phrases = [
         f"{units.ratio(max(side.ratio, 1 / side.ratio))} {side.verdict} than {_short(side)}"
@@ -104,13 +104,14 @@ def _explanation(record: Comparison, pairs: Sequence[Pair]) -> Iterator[Note]:
         return
     if record.verdict == "unclear":
         if record.basis == "interleaved":
-            yield Note("The difference is within the noise. More rounds (`-r`) may settle it.")
+            between = f"between `{_short(first)}` and `{_short(second)}`"
+            yield Note(f"The gap {between} is within the noise. More rounds (`-r`) may settle it.")
         else:
             runs = "Two single runs" if record.basis == "compute" else "Timings made apart"
             yield Note(f"{runs} do not settle this. `%%jaxcompare` times statements in turns.")
         return
     sign = 1 if record.verdict == "slower" else -1
-    known = [(p.label, *p.values[:2]) for p in pairs if None not in p.values[:2]]
+    known = [(p.label, p.values[0], p.values[1]) for p in pairs if None not in p.values[:2]]
     gaps = [(sign * ((a or 0) - (b or 0)), label, a or 0, b or 0) for label, a, b in known]
     whole = abs((first.time_ns or 0) - (second.time_ns or 0))
     # What a table leaves out may belong to any category.
@@ -119,7 +120,8 @@ def _explanation(record: Comparison, pairs: Sequence[Pair]) -> Iterator[Note]:
     if gaps and max(gaps)[0] - doubt >= _MAIN_SHARE * whole and not distorted:
         _, label, a, b = max(gaps)
         where = "outside the ops, in Python and dispatch" if label == _OUTSIDE else f"in {label}"
-        yield Note(f"The widest gap is {where}: {units.duration(a)} against {units.duration(b)}.")
+        gap = f"gap to `{_short(second)}`" if record.sides[2:] else "gap"
+        yield Note(f"The widest {gap} is {where}: {units.duration(a)} against {units.duration(b)}.")
 
 
 def _outputs(side: Side) -> str | None:
@@ -217,7 +219,7 @@ def _line_edit(row: LineTimes) -> str | None:
     before, after = row.locations[:2]
     if before and after:
         return "edited" if before.text != after.text else None
-    return "removed" if before else "added" if after else None
+    return "first only" if before else "second only" if after else None
 
 
 def _lines_table(record: Comparison) -> Table:
@@ -230,7 +232,12 @@ def _lines_table(record: Comparison) -> Table:
     columns = [
         Column("change", changes, "ns", "The second side's time less the first's.", summed=True),
         *times,
-        Column("edit", [_line_edit(r) for r in rows], "text", "What became of the line."),
+        Column(
+            "match",
+            [_line_edit(r) for r in rows],
+            "text",
+            "If it changed, or one side has no op on it.",
+        ),
         Column("line", [_line_place(r) for r in rows], "location", "Where it was last."),
         Column("source", [_line_text(r) for r in rows], "code", "The line, matched by its text."),
     ]

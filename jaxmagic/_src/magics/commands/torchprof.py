@@ -75,7 +75,7 @@ class TorchProf(ProfilingMagic):
         return not any(isinstance(node, ast.Name) for node in ast.walk(tree))
 
     def _names_profile(self, text: str) -> bool:
-        if not text or references.is_file(text) or references.looks_like_path(text):
+        if not text or references.is_path(text, self.namespace):
             return bool(text)
         if text.startswith(("$", "{")):
             return references.is_file(self.shell.var_expand(text))
@@ -85,20 +85,24 @@ class TorchProf(ProfilingMagic):
             return False
         if isinstance(node, ast.Call):
             return getattr(node.func, "attr", getattr(node.func, "id", "")) in _PROFILE_CALLS
+        indexed = isinstance(node, ast.Subscript)
         while isinstance(node, ast.Attribute | ast.Subscript):
             node = node.value
         if not isinstance(node, ast.Name | ast.Constant | ast.JoinedStr):
             return False
-        # `x[index]` and `x.T` are torch work.
+        # `dataset[0]` and `x.T` are torch work.
         root = self.namespace.get(node.id) if isinstance(node, ast.Name) else None
+        if indexed:
+            return isinstance(root, dict | list | tuple)
         return text.isidentifier() or not hasattr(type(root), "__torch_function__")
 
-    def _convert(self, source: object, name: str) -> None:
+    def _convert(self, source: object, name: str) -> object:
         from jaxmagic._src.api import torch_import
 
         if self.dump:
             raise self.misuse("`-D` applies to code that runs, not to a finished profile")
         self.show(publish(torch_import.read(source, self.table, name)))
+        return None
 
     def _profile(self, statement: Statement) -> object:
         __tracebackhide__ = True

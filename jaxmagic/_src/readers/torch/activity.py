@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +98,8 @@ class Activity:
 
     def take(self, index: Ints | Mask) -> Self:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
-        return replace(self, **{k: v[index] for k, v in values.items() if type(v) is np.ndarray})
+        taken: dict[str, Any] = {k: v[index] for k, v in values.items() if type(v) is np.ndarray}
+        return replace(self, **taken)
 
     def named(self, test: Callable[[str], object]) -> Mask:
         """Which events have a name that passes `test`."""
@@ -129,7 +130,7 @@ def format_shapes(dims: object, dtypes: object) -> str:
         return ""
     types = dtypes if isinstance(dtypes, list) and len(dtypes) == len(dims) else [""] * len(dims)
     tensors = [
-        _DTYPES.get(str(dtype), "") + str(shape).replace(" ", "")
+        _DTYPES.get(str(dtype), str(dtype).removeprefix("c10::")) + str(shape).replace(" ", "")
         for shape, dtype in zip(dims, types, strict=True)
         # Only a trace gives the shapes in a list of tensors, of which there can be thousands.
         if (shape or str(dtype) in _DTYPES) and dtype != "TensorList"

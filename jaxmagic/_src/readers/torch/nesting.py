@@ -24,7 +24,7 @@ class Tree:
         return sum_by(self.parent, values, len(values))
 
     def subtree_sum(self, values: Ints) -> Ints:
-        running = np.append(0, np.cumsum(values))
+        running: Ints = np.append(0, np.cumsum(values))
         return running[self.after] - running[:-1]
 
 

@@ -62,6 +62,8 @@ def _why_none(text: str) -> str:
     lines = [line for line in clean_lines(text) if line.text]
     if not lines:
         return "it is empty, as torch's table is when nothing was recorded"
+    if '"traceEvents"' in text:
+        return f"it holds a Chrome trace, after {_excerpt(lines[0].text)} on line {lines[0].number}"
     first = next((line for line in lines if PRINTED_TIME.search(line.text)), lines[0])
     return (
         "no line is a header such as `Name  Self CPU %  Self CPU ...` or a whole row; "
