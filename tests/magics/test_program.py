@@ -1,5 +1,8 @@
 """%jaxpr and %hlo through a real shell: what is traced, what is left alone, and what is refused."""
 
+import gc
+import weakref
+
 import jax
 import numpy as np
 import pytest
@@ -336,6 +339,26 @@ def test_python_forms(nb):
         jaxmagic.hlo(f(x, w))
 
 
+def test_findings_come_from_the_program_and_from_its_compiles(nb):
+    nb.run("table = np.ones((1024, 1024), 'float32'); lookup = jax.jit(lambda i: table @ i)")
+    for magic in ("%jaxpr ", "%%hlo\n"):
+        assert "captured-constant" in codes(nb.report(f"{magic}lookup(table[0])"))
+    report = nb.report("%%jaxpr\nfor n in range(2, 7): power(x, n)")
+    assert names(report) == ["power"] * 5
+    assert any(code.startswith("recompile") for code in codes(report))
+
+
+@pytest.mark.parametrize("magic", ["%hlo ", "%%hlo\n"])
+@pytest.mark.parametrize("call", ["f(big, w)", "plain(big, w)", "jax.jit(lambda b=big: b + 1)()"])
+def test_no_array_is_kept(nb, magic, call):
+    nb.run("big = jnp.ones((77, 8))")
+    alive = weakref.ref(nb.ns["big"])
+    nb.run(f"{magic}{call};")
+    nb.run("del big")
+    gc.collect()
+    assert alive() is None
+
+
 def leaves(namespace):
     state = [namespace.get(name) for name in ("state", "params", "model", "optimizer", "opt_state")]
     return [leaf for leaf in jax.tree.leaves(state) if isinstance(leaf, jax.Array)]
@@ -389,7 +412,7 @@ def test_collectives_on_eight_devices(tmp_path):
         shell.run("total = lambda *args: automatic(*args).sum()")
         assert len(shell.report("%hlo jax.grad(total)(x, w_up, w_down)").programs) == 2
         shell.run("mapped = jax.pmap(lambda v: jax.lax.psum(v, 'i'), 'i')")
-        (reduction,) = shell.report("%hlo mapped(np.ones((8, 4), 'float32'))").transfers
-        assert reduction.opcode == "all-reduce"
+        moves = shell.report("%hlo mapped(np.ones((8, 4), 'float32'))").transfers
+        assert [row.opcode for row in moves if row.kind == "collective"] == ["all-reduce"]
     """
     in_fresh_process(script, tmp_path)

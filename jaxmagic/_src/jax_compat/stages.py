@@ -84,7 +84,7 @@ class Stages:
 
     def hlo_proto(self) -> bytes | None:
         """The optimised module, serialised. Before JAX 0.8 only this has whole stacks."""
-        runtime = getattr(self.executable, "runtime_executable", lambda: None)()
+        runtime: Any = getattr(self.executable, "runtime_executable", lambda: None)()
         modules = runtime.hlo_modules() if hasattr(runtime, "hlo_modules") else ()
         return modules[0].as_serialized_hlo_module_proto() if modules else None
 

@@ -60,9 +60,9 @@ def _facts(record: Programs) -> Iterator[Fact]:
             yield Fact(label, f"{len(rows):,} ({size})", "Each counted once, on one device.")
     donated = [row for row in record.inputs if row.donation]
     states = [
-        f"{len(rows):,} {state} ({units.size(sum(row.bytes or 0 for row in rows))})"
+        f"{len(sizes):,} {state} ({units.size(sum(sizes))})"
         for state in ("used", "unused", "undecided")
-        if (rows := [row for row in donated if row.donation == state])
+        if (sizes := [row.bytes or 0 for row in donated if row.donation == state])
     ]
     if states:
         yield Fact("donation", ", ".join(states), "Donated inputs whose buffer an output reuses.")

@@ -53,9 +53,9 @@ def panes(record: Programs) -> Custom:
         for index, program in enumerate(record.programs)
     ]
     fallback = [
-        Code(getattr(program, stage).rstrip(), title=f"{STAGE_TITLES[stage]} of {program.name}")
+        Code(getattr(program, shown).rstrip(), title=f"{STAGE_TITLES[shown]} of {program.name}")
         for program in record.programs
-        if (stage := shown_stage(program, record.stage))
+        if (shown := shown_stage(program, record.stage))
     ]
     payload = {"stage": record.stage, "first": main_program(record), "programs": programs}
     return Custom("explorer", payload, fallback)

@@ -184,6 +184,7 @@ def _inputs(record: Programs) -> Table:
 
 def _eager_ops(record: Programs) -> Table:
     rows = record.eager_ops
+    code = [row.location.text if row.location else None for row in rows]
     columns = [
         Column(
             "calls", [r.calls for r in rows], "count", "One launch each.", bar=True, summed=True
@@ -191,6 +192,6 @@ def _eager_ops(record: Programs) -> Table:
         Column("op", [r.name for r in rows], "code", "A library function called outside any jit."),
         Column("inputs", [r.types for r in rows], "code", "The types of its arguments."),
         _location_column((r.location for r in rows), "The line that called it."),
-        Column("code", [r.location and r.location.text for r in rows], "code", "The line's text."),
+        Column("code", code, "code", "The line's text."),
     ]
     return Table(columns, group_by=["op", "line"], brief=_BRIEF if record.programs else 40)

@@ -37,9 +37,10 @@ class _Explorer(JitSwitch):
 
         require("jax")
         from jaxmagic._src.api import program
+        from jaxmagic._src.measure.program.session import Options
 
         statement = self.statement()
-        options = program.Options(
+        options = Options(
             stage=self.stage(),
             compiles=self.compiles(),
             disable_jit=self.disable_jit,

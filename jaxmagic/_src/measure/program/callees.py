@@ -144,12 +144,13 @@ def _is_array(leaf: object) -> bool:
 def _jitted(call: Call, name: str, traced: list[bool]) -> Call:
     """A new function each time, so that JAX's caches neither answer for it nor keep it."""
     leaves, structure = jax.tree.flatten((call.args, call.kwargs))
+    rebuilt = functools.partial(jax.tree.unflatten, structure)
     marked = list(zip(leaves, traced, strict=True))
 
     def function(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
         inputs = iter(jax.tree.leaves((args, kwargs)))
-        args, kwargs = structure.unflatten([next(inputs) if t else leaf for leaf, t in marked])
+        args, kwargs = rebuilt([next(inputs) if t else leaf for leaf, t in marked])
         result = call.function(*args, **kwargs)
         if stages.ahead_of_time(result) is not None:
             raise BuildsAStage
@@ -159,5 +160,5 @@ def _jitted(call: Call, name: str, traced: list[bool]) -> Call:
 
     functools.update_wrapper(function, call.function, updated=())
     function.__name__ = name
-    args, kwargs = structure.unflatten([leaf if t else None for leaf, t in marked])
+    args, kwargs = rebuilt([leaf if t else None for leaf, t in marked])
     return Call(jax.jit(function), args, kwargs)

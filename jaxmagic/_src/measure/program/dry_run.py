@@ -46,7 +46,9 @@ class DryRun:
         self._scopes = [variables]
         self._compiles, self._disable_jit = compiles, disable_jit
         self._placeholders = placeholders.Placeholders()
-        self._can_answer = dispatch.can_intercept() and placeholders.available()
+        self._can_answer = (
+            dispatch.can_intercept() and placeholders.available() and stages.can_lower()
+        )
         # Whether JAX's own functions count as programs.
         self._lists_ops = False
         self._called = self._probing = False
@@ -84,7 +86,8 @@ class DryRun:
             stack.enter_context(jax.disable_jit(False))
             stack.enter_context(self._placeholders.always_ready())
             stack.enter_context(stages.compiled_calls(self._see_compiled))
-            stack.enter_context(dispatch.intercept(self._see, every_call=True))
+            if self._can_answer:
+                stack.enter_context(dispatch.intercept(self._see, every_call=True))
             yield
 
     def _was_read(self, error: BaseException) -> bool:
