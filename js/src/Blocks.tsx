@@ -10,7 +10,7 @@ import { PairedBars } from "./plots/PairedBars";
 import { Samples } from "./plots/Samples";
 import { Series } from "./plots/Series";
 import { ShareBar } from "./plots/ShareBar";
-import { Segments } from "./Segments";
+import { Segments, tabTitle } from "./Segments";
 import { Source } from "./table/Source";
 import { Table } from "./table/Table";
 import { VirtualList } from "./VirtualList";
@@ -98,7 +98,7 @@ export function Facts({ facts }: { facts: model.Fact[] }) {
 
 function Choice({ options }: { options: model.Tab[] }) {
   const [chosen, choose] = useState(0);
-  const titles = options.map((option) => option.title);
+  const titles = options.map(tabTitle);
   return (
     <>
       <div class="toolbar">

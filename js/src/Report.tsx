@@ -4,11 +4,10 @@ import { useMemo, useState } from "preact/hooks";
 import { Blocks, Boundary, Facts, filterable } from "./Blocks";
 import { FilterContext, ReportContext, type Selection } from "./context";
 import { Findings } from "./Findings";
-import { figure } from "./figures";
 import type { Block, Document, Fact, Tab } from "./model";
 import { Prose } from "./Prose";
 import { ShareBar } from "./plots/ShareBar";
-import { Segments } from "./Segments";
+import { Segments, tabTitle } from "./Segments";
 import "./theme.css";
 import "./report.css";
 
@@ -72,7 +71,7 @@ function TopBlocks({ blocks }: { blocks: Block[] }) {
   return (
     <FilterContext.Provider value={filter}>
       {filterable(blocks) && (
-        <div class="toolbar">
+        <div class={`toolbar ${blocks[0].type === "Choice" ? "beside-next" : ""}`}>
           <FilterBox text={filter} change={setFilter} />
         </div>
       )}
@@ -92,12 +91,7 @@ function Tabs({ tabs, chosen, choose }: TabsProps) {
   const [filters, setFilters] = useState<Record<number, string>>({});
   const [opened] = useState(() => new Set<number>());
   opened.add(chosen);
-  const titles = tabs.map((tab) => (
-    <>
-      {tab.title}
-      {tab.badge !== null && <span class="badge">{figure(tab.badge, "count")}</span>}
-    </>
-  ));
+  const titles = tabs.map(tabTitle);
   return (
     <div>
       <div class="tab-bar">

@@ -1,6 +1,8 @@
 // A row of buttons of which one is chosen: tabs, and the smaller switches inside them.
 
 import type { ComponentChildren } from "preact";
+import { figure } from "./figures";
+import type { Tab } from "./model";
 
 interface Props {
   label: string;
@@ -8,6 +10,15 @@ interface Props {
   chosen: number;
   choose(index: number): void;
   class?: string;
+}
+
+export function tabTitle({ title, badge }: Tab) {
+  return (
+    <>
+      {title}
+      {badge !== null && <span class="badge">{figure(badge, "count")}</span>}
+    </>
+  );
 }
 
 export function Segments({ label, options, chosen, choose, class: look = "segments" }: Props) {

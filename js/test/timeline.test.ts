@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { type Frame, layOut } from "../src/flame/layout";
-import { totalsIn } from "../src/timeline/totals";
+import { busyIn, totalsIn } from "../src/timeline/totals";
 import { buildTrace, eventAt, seek, spanOf } from "../src/timeline/trace";
 import { panned, zoomed } from "../src/timeline/window";
 
@@ -26,6 +26,7 @@ function traceOf(advance: number[], duration: number[], type: number[]) {
     type,
     types: { ...types, ...numbers },
     ...rest,
+    minor: [],
     omitted: 0,
   });
 }
@@ -63,9 +64,8 @@ test.each(SEEDS)("a range's totals equal a count of its busy instants (%i)", (se
       trace.type[event] < 2 && from <= time && time < from + trace.duration[event];
     busy += +trace.start.some(running);
   }
-  const totals = totalsIn(trace, range);
-  expect(totals.busy).toEqual([busy]);
-  expect(totals.rows.find((row) => row.type === 0)?.time ?? 0).toBe(busy);
+  expect(busyIn(trace, range)).toEqual([busy]);
+  expect(totalsIn(trace, range, "Ops")[0]?.time ?? 0).toBe(busy);
 });
 
 test.each(SEEDS)("seeking agrees with a scan (%i)", (seed) => {

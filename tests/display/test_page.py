@@ -141,7 +141,11 @@ def test_a_range_gives_its_totals(root):
         re.compile(r"36%9\.0\d ms2dot")
     )
     expect(rows(timeline.panel).filter(has_text="tanh.2")).to_contain_text("16%4.00 ms2tanh")
-    root.page.keyboard.press("Escape")
+    timeline.panel.get_by_role("tab", name="Lines").click()
+    expect(rows(timeline.panel).last).to_have_text("16%4.00 ms2In[2]:3return jnp.tanh(y)")
+    timeline.panel.get_by_role("tab", name="Host").click()
+    expect(rows(timeline.panel).filter(has_text="annotation")).to_contain_text("2load")
+    root.get_by_role("application").press("Escape")
     expect(rows(timeline.panel)).to_have_count(0)
 
 

@@ -15,11 +15,12 @@ from jaxmagic._src.model import units
 T = TypeVar("T")
 
 _CONTEXT_LINES = 2
+_BLANK = frozenset({None, ""})
 
 
 def filled(columns: Sequence[Column]) -> list[Column]:
     """The columns that have something to show."""
-    return [c for c in columns if any(value is not None and value != "" for value in c.values)]
+    return [column for column in columns if not _BLANK.issuperset(column.values)]
 
 
 def ordered(rows: Sequence[int], column: Column) -> list[int]:

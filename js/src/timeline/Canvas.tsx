@@ -113,8 +113,9 @@ export function Canvas({ setView, setRange, pick, zoomTo, ...scene }: Props) {
         onDblClick={(click) => zoomTo(eventUnder(click))}
         // With Shift, JupyterLab would select cells, and the browser text.
         onMouseDown={(press) => press.shiftKey && press.stopPropagation()}
-        // The style sheet makes a change of theme end in this event.
+        // The style sheet makes a change of theme end in one of these events.
         onTransitionEnd={paint}
+        onAnimationEnd={paint}
       />
       {hover && hover.event >= 0 && (
         <Tooltip x={hover.x} y={hover.y} width={width} height={height}>

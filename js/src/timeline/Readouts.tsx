@@ -1,13 +1,14 @@
 // The words under the timeline: one event's details, and a range's totals.
 
-import { useContext, useMemo } from "preact/hooks";
+import { useContext, useMemo, useState } from "preact/hooks";
 import { ReportContext } from "../context";
 import { figure, shortPath } from "../figures";
 import { colour } from "../palette";
 import { Python } from "../python";
+import { Segments } from "../Segments";
 import { Table } from "../table/Table";
 import { instant } from "./draw";
-import { totalsIn, totalsTable } from "./totals";
+import { busyIn, LISTINGS, totalsTable } from "./totals";
 import type { Span, Trace } from "./trace";
 
 const LONGEST = 200;
@@ -43,15 +44,17 @@ export function EventDetails({ trace, event }: { trace: Trace; event: number }) 
 
 export function RangeTotals({ trace, range }: { trace: Trace; range: Span }) {
   const report = useContext(ReportContext);
-  const totals = useMemo(() => totalsIn(trace, range), [trace, range]);
-  const table = useMemo(() => totalsTable(trace, totals, range), [trace, totals, range]);
+  const [chosen, choose] = useState(0);
+  const busy = useMemo(() => busyIn(trace, range), [trace, range]);
+  const table = useMemo(() => totalsTable(trace, range, LISTINGS[chosen]), [trace, range, chosen]);
   const compact = useMemo(() => ({ ...report, rowsInView: TOTALS_IN_VIEW }), [report]);
   if (trace.omitted) return <div class="note">Totals need the events that this copy lacks.</div>;
   return (
     <>
-      <div class="legend busy">
-        {totals.busy.map((time, device) => (
-          <span key={device}>
+      <div class="toolbar">
+        <Segments label="Totals" options={[...LISTINGS]} chosen={chosen} choose={choose} />
+        {busy.map((time, device) => (
+          <span key={device} class="busy">
             <span class="muted">{trace.devices[device]} busy</span> {figure(time, "ns")} (
             {figure(time / (range.end - range.start), "share")})
           </span>

@@ -9,7 +9,7 @@ import { instant } from "./draw";
 import { EventDetails, RangeTotals } from "./Readouts";
 import { type TimelineState, useTimeline } from "./state";
 import { buildTrace, type Payload, type Span, spanOf, type Trace } from "./trace";
-import { bandOf, FOLDED_DEPTH, ROW, RULER, rowTop } from "./window";
+import { bandOf, ROW, RULER, rowTop } from "./window";
 import "./timeline.css";
 
 type Command = keyof TimelineState["commands"];
@@ -163,14 +163,20 @@ function Labels({
   return (
     <div class="timeline-labels">
       <div class="timeline-corner" style={{ height: `${RULER}px` }} />
-      {tracks.map(({ label, depth }, lane) => (
+      {tracks.map(({ label, depth, folded }, lane) => (
         <div key={lane} class="timeline-label" style={{ height: `${bands[lane].height}px` }}>
           <div class="clip" title={label}>
             {label}
           </div>
-          {depth > FOLDED_DEPTH && (
-            <button type="button" class="link" onClick={() => toggle(lane)}>
-              {bands[lane].depth < depth ? plural(depth - FOLDED_DEPTH, "more row") : "fewer rows"}
+          {depth > folded && (
+            <button
+              type="button"
+              class="link"
+              title={`This lane has ${depth} rows`}
+              aria-expanded={bands[lane].depth === depth}
+              onClick={() => toggle(lane)}
+            >
+              {bands[lane].depth < depth ? `+${depth - folded}` : "less"}
             </button>
           )}
         </div>

@@ -113,8 +113,8 @@ function drawRow(
   pen.globalAlpha = alpha < 1 ? 0.4 : 1;
   for (const [type, from, to] of labels) {
     const room = Math.floor((to - from - 6) / CHARACTER);
-    const line = kind[type] === "python" ? trace.lines[trace.types.line[type]] : undefined;
-    const text = line?.[0] === name[type] ? line.join("  ") : name[type];
+    const line = trace.lines[trace.types.line[type]];
+    const text = line && name[type].endsWith(line[0]) ? `${name[type]}  ${line[1]}` : name[type];
     const label = text.length > room ? `${text.slice(0, room - 1)}…` : text;
     pen.fillStyle = alpha < 1 || kind[type] === "idle" ? ink : LABEL_INK;
     pen.fillText(label, from + 3, y + ROW / 2, to - from - 5);

@@ -16,52 +16,93 @@ class Cover {
   }
 }
 
-export interface Totals {
-  /** Each device's busy time. */
-  busy: number[];
-  /** The events of one op, or of one name; the longest first. */
-  rows: { type: number; count: number; time: number }[];
+/** The events of one op, line or name. `type` is that of one of them. */
+export interface Total {
+  type: number;
+  count: number;
+  time: number;
 }
 
-export function totalsIn(trace: Trace, range: Span): Totals {
-  const { start, duration, type, types } = trace;
-  const groups = new Map<string, { type: number; cover: Cover }>();
-  const covers = types.name.map((name, i) => {
-    const key = `${types.op[i]} ${types.line[i]} ${types.kind[i]} ${name}`;
-    const group = groups.get(key) ?? { type: i, cover: new Cover() };
-    groups.set(key, group);
-    return group.cover;
-  });
-  const devices = trace.devices.map(() => new Cover());
+export const LISTINGS = ["Ops", "Lines", "Host"] as const;
+export type Listing = (typeof LISTINGS)[number];
+
+/** The key of the row that a type counts under, or null if the listing has none for it. */
+function rowKey({ types }: Trace, type: number, listing: Listing): string | null {
+  const kind = types.kind[type];
+  const work = types.device[type] >= 0 || kind === "op";
+  if (kind === "step" || work === (listing === "Host")) return null;
+  if (listing === "Lines") return types.line[type] < 0 ? null : String(types.line[type]);
+  return `${types.op[type]} ${types.line[type]} ${kind} ${types.name[type]}`;
+}
+
+/** Adds each event that touches the range to the cover of its type. */
+function sweep(trace: Trace, range: Span, covers: (Cover | undefined)[]) {
+  const { start, duration, type } = trace;
   for (let event = 0; event < start.length && start[event] < range.end; event++) {
     const end = Math.min(start[event] + duration[event], range.end);
     if (end <= range.start && start[event] < range.start) continue;
-    const from = Math.max(start[event], range.start);
-    covers[type[event]].add(from, end);
-    const device = types.device[type[event]];
-    if (device >= 0) devices[device].add(from, end);
+    covers[type[event]]?.add(Math.max(start[event], range.start), end);
   }
-  const rows = [...groups.values()]
-    .filter((group) => group.cover.count > 0 && types.kind[group.type] !== "step")
-    .map(({ type, cover }) => ({ type, count: cover.count, time: cover.total }));
-  return { busy: devices.map((cover) => cover.total), rows: rows.sort((a, b) => b.time - a.time) };
 }
 
-export function totalsTable({ types, lines }: Trace, { rows }: Totals, range: Span): Table {
-  type Row = Totals["rows"][number];
-  const column = (title: string, unit: Unit, tip: string, cell: (row: Row) => Value): Column => {
+/** Each device's busy time. */
+export function busyIn(trace: Trace, range: Span): number[] {
+  const devices = trace.devices.map(() => new Cover());
+  sweep(
+    trace,
+    range,
+    trace.types.device.map((device) => devices[device]),
+  );
+  return devices.map((cover) => cover.total);
+}
+
+/** The longest first. */
+export function totalsIn(trace: Trace, range: Span, listing: Listing): Total[] {
+  const rows = new Map<string, { type: number; cover: Cover }>();
+  const covers = trace.types.name.map((_, type) => {
+    const key = rowKey(trace, type, listing);
+    if (key === null) return undefined;
+    if (!rows.has(key)) rows.set(key, { type, cover: new Cover() });
+    return rows.get(key)?.cover;
+  });
+  sweep(trace, range, covers);
+  return [...rows.values()]
+    .map(({ type, cover }) => ({ type, count: cover.count, time: cover.total }))
+    .filter((row) => row.count > 0)
+    .sort((a, b) => b.time - a.time);
+}
+
+export function totalsTable(trace: Trace, range: Span, listing: Listing): Table {
+  const { types, lines } = trace;
+  const rows = totalsIn(trace, range, listing);
+  const column = (title: string, unit: Unit, tip: string, cell: (row: Total) => Value): Column => {
     const plain = { bar: unit === "share", summed: false, detail: false };
     return { title, unit, tip, values: rows.map(cell), ...plain };
   };
   const time = "How long at least one such event was running within the range. Rows can overlap.";
+  const lineOf = (row: Total) => lines[types.line[row.type]];
+  const place = column("line", "location", "Its line.", (row) => lineOf(row)?.[0] ?? null);
+  const name = column("name", "code", "The op or event.", (row) => types.name[row.type]);
+  const names = {
+    Ops: [
+      name,
+      column("category", "category", "The kind of work.", (row) => types.colour[row.type]),
+      place,
+    ],
+    Lines: [place, column("source", "code", "The code.", (row) => lineOf(row)?.[1] ?? null)],
+    Host: [
+      name,
+      column("kind", "text", "The sort of event.", (row) => types.kind[row.type]),
+      place,
+    ],
+  };
   const columns = [
     column("of range", "share", time, (row) => row.time / (range.end - range.start)),
     column("time", "ns", time, (row) => row.time),
     column("events", "count", "How many lie in the range, or partly in it.", (row) => row.count),
-    column("name", "code", "The op or event.", (row) => types.name[row.type]),
-    column("kind", "text", "What sort of event it is.", (row) => types.kind[row.type]),
-    column("line", "location", "Its line.", (row) => lines[types.line[row.type]]?.[0] ?? null),
+    ...names[listing].filter(({ values }) => values.some((value) => value !== null)),
   ];
+  const linked = listing === "Lines" ? "line" : "op";
   return {
     type: "Table",
     title: null,
@@ -70,9 +111,11 @@ export function totalsTable({ types, lines }: Trace, { rows }: Totals, range: Sp
     subtotals: false,
     itemised: false,
     group_by: [],
-    colours: rows.map((row) => types.colour[row.type]),
+    colours: listing === "Lines" ? null : rows.map((row) => types.colour[row.type]),
     pinned: 0,
-    links: rows.map((row) => (types.op[row.type] < 0 ? null : `op:${types.op[row.type]}`)),
-    empty: "Nothing ran in this range.",
+    links: rows.map(({ type }) =>
+      types[linked][type] < 0 ? null : `${linked}:${types[linked][type]}`,
+    ),
+    empty: "None in this range.",
   };
 }

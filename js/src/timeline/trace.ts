@@ -8,6 +8,8 @@ export interface Payload {
   types: Record<"name" | "kind" | "colour" | "about", string[]> &
     Record<"lane" | "op" | "line" | "device", number[]>;
   lanes: string[];
+  /** The lanes of the runtime's own threads. */
+  minor: number[];
   order: number[];
   devices: string[];
   /** The place and the text of each line that an event names. */
@@ -36,11 +38,13 @@ export interface Trace extends Payload {
   /** The index in `rows` of each event's row. */
   rowOf: Int32Array;
   rows: Row[];
-  /** The lanes that have events, from the top. Each has `depth` rows from `firstRow` on. */
-  tracks: { label: string; firstRow: number; depth: number }[];
+  /** The lanes that have events, from the top. Each has `depth` rows from `firstRow` on, of
+   * which `folded` show until it is opened. */
+  tracks: { label: string; firstRow: number; depth: number; folded: number }[];
 }
 
 const DEEPEST = 200;
+const FOLDED_DEPTH = 4;
 
 export function buildTrace(payload: Payload): Trace {
   const { advance, duration, type, types } = payload;
@@ -65,7 +69,8 @@ export function buildTrace(payload: Payload): Trace {
   let count = 0;
   for (const lane of payload.order) {
     const depth = ends[lane].length;
-    if (depth) tracks.push({ label: payload.lanes[lane], firstRow: count, depth });
+    const folded = Math.min(depth, payload.minor.includes(lane) ? 1 : FOLDED_DEPTH);
+    if (depth) tracks.push({ label: payload.lanes[lane], firstRow: count, depth, folded });
     firstRows[lane] = count;
     count += depth;
   }

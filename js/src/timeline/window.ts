@@ -6,8 +6,6 @@ export const RULER = 20;
 export const ROW = 16;
 const LANE_GAP = 4;
 const SHORTEST_NS = 50;
-/** Deeper lanes show this many rows until they are opened. */
-export const FOLDED_DEPTH = 4;
 
 /** A span of this length from about this start, kept within the whole. */
 function within(whole: Span, start: number, wanted: number): Span {
@@ -45,7 +43,7 @@ export interface Band {
 export function layOut(tracks: Trace["tracks"], opened: number[]): Band[] {
   let top = RULER;
   return tracks.map((track, index) => {
-    const depth = opened.includes(index) ? track.depth : Math.min(track.depth, FOLDED_DEPTH);
+    const depth = opened.includes(index) ? track.depth : track.folded;
     const band = { top, height: depth * ROW + LANE_GAP, firstRow: track.firstRow, depth };
     top += band.height;
     return band;

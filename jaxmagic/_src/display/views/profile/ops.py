@@ -144,11 +144,11 @@ def _details(profile: Profile, ops: Sequence[Op]) -> list[Column]:
     guessed = ["from a neighbouring op" if op.location_borrowed else None for op in ops]
     freed = "allocated less freed, outside the ops inside it."
     columns = [
+        Column("FLOPs", flops, "flops", f"Over all calls. {source}", summed=True, key="flops"),
         Column(
             "program", [op.program for op in ops], "code", "The compiled function.", key="program"
         ),
         Column("shapes", [op.shapes for op in ops], "code", "The shapes of what it works on."),
-        Column("FLOPs", flops, "flops", f"Over all calls. {source}", summed=True, key="flops"),
         Column("FLOP/s", speed, "flops/s", "FLOPs over the op's total time."),
         Column("of peak FLOP/s", of_speed, "share", "Against the peak that the trace states."),
         Column("bytes", moved, "bytes", "Read and written, over all calls.", summed=True),

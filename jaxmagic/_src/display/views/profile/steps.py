@@ -29,7 +29,7 @@ def step_facts(profile: Profile) -> list[Fact]:
     label = units.plural(count, "step")
     if profile.step_times:
         median = units.duration(float(np.median([s.duration_ns for s in profile.step_times])))
-        return [Fact(label, f"{median} each", "The median time of a step.")]
+        return [Fact(label, f"median {median}", "The median time of a step.")]
     if total_ns := profile.wall_ns or profile.compute_ns:
         tip = f"The {'wall' if profile.wall_ns else 'op'} time over the number of steps."
         return [Fact(label, f"{units.duration(total_ns / count)} each", tip)]

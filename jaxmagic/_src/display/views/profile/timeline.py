@@ -138,6 +138,7 @@ def _payload(
         used, type_of = np.unique(type_of[kept], return_inverse=True)
         start, duration, types = start[kept], duration[kept], [types[i] for i in used.tolist()]
     devices = list(devices_of(events))
+    major = {t.lane for t in types if t.kind not in ("runtime", "compile")}
     several_hosts = len({lane.host for lane in events.lanes}) > 1
     places = {
         t.line: profile.lines[t.line].location for t in types if 0 <= t.line < len(profile.lines)
@@ -148,6 +149,7 @@ def _payload(
         "type": _narrow(type_of),
         "types": {name: [getattr(t, name) for t in types] for name in EventType.__slots__},
         "lanes": [_label(lane, several_hosts=several_hosts) for lane in lanes],
+        "minor": [index for index in range(len(events.lanes)) if index not in major],
         "order": _lane_order(events, lanes, devices),
         "devices": [f"{host} {name}" if several_hosts else name for host, name in devices],
         "lines": {i: [str(at), (at.text or "").strip()] for i, at in places.items() if at},
