@@ -31,7 +31,7 @@ def test_brackets_count_as_nesting_only_outside_strings():
 
 
 def test_a_missing_file_is_named(tmp_path):
-    with pytest.raises(jaxmagic.Error, match="cannot read .*gone: No such file"):
+    with pytest.raises(jaxmagic.Error, match=r"cannot read .*gone: No such file"):
         files.read_head(tmp_path / "gone")
 
 

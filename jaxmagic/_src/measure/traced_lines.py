@@ -1,33 +1,51 @@
-"""The lines of the jaxprs that ran, which correct those of programs from the persistent cache."""
+"""The lines of the jaxprs that ran, which correct the frames that a compiled program has kept."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import jax
 
-from jaxmagic._src.jax_compat.graphs import Body, open_jaxpr
-from jaxmagic._src.readers.xspace.attribution import Locate, Traced
+from jaxmagic._src.jax_compat.jaxpr_text import nested, opened
+from jaxmagic._src.jax_compat.origins import Origins
+from jaxmagic._src.readers.xspace.frames import Locate, Stack, Traced
 from jaxmagic._src.readers.xspace.launches import bare_name
 from jaxmagic._src.readers.xspace.moved_lines import Step
 
 
-def traced_lines(programs: Iterable[tuple[str, Any]], locate: Locate) -> Traced | None:
-    """Given each function's name and closed jaxpr. None if there is no persistent cache."""
-    if not jax.config.jax_compilation_cache_dir:
-        return None
+def traced_lines(programs: Iterable[tuple[str, Any]], locate: Locate) -> Traced:
+    """Given the name and closed jaxpr of each function."""
     jaxprs: dict[str, dict[int, Any]] = {}
     for name, jaxpr in programs:
-        jaxprs.setdefault(bare_name(name), {})[id(jaxpr)] = jaxpr
-    known: dict[str, list[list[Step]]] = {}
+        jaxprs.setdefault(bare_name(name), {})[id(jaxpr)] = opened(jaxpr)
+    walk = _Walk(Origins(locate))
 
-    def steps(jaxpr: Any) -> frozenset[Step]:
-        graph, _ = open_jaxpr(Body.of(jaxpr), locate)
-        return frozenset((node.primitive, graph.stacks[node.stack]) for node in graph.nodes)
-
+    @cache
     def of_function(name: str) -> list[list[Step]]:
-        if name not in known:
-            distinct = dict.fromkeys(map(steps, jaxprs.get(name, {}).values()))
-            known[name] = [list(each) for each in distinct if any(stack for _, stack in each)]
-        return known[name]
+        distinct = dict.fromkeys(map(walk.steps, jaxprs.get(name, {}).values()))
+        return [list(steps) for steps in distinct if any(stack for _, stack in steps)]
 
-    return of_function
+    return Traced(of_function, cache_is_on=bool(jax.config.jax_compilation_cache_dir))
+
+
+class _Walk:
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
+        self._known: dict[int, frozenset[Step]] = {}
+
+    def steps(self, jaxpr: Any) -> frozenset[Step]:
+        if id(jaxpr) not in self._known:
+            self._known[id(jaxpr)] = frozenset(s for e in jaxpr.eqns for s in self._of_equation(e))
+        return self._known[id(jaxpr)]
+
+    def _of_equation(self, equation: Any) -> Iterable[Step]:
+        name = equation.primitive.name
+        stack: Stack = self._origins.found[self._origins.number(equation)].frames
+        # The function that combines a scatter's values is shared, with the frames of its first use.
+        bodies = () if name.startswith(("scatter", "reduce")) else nested(equation)
+        inside = [step for body in bodies for step in self.steps(body)]
+        if name in ("jit", "pjit") and not any(frames for _, frames in inside):
+            name = f"jit({equation.params['name']})"
+            # Only the outermost call of a library tells the line.
+            inside = [step for step in inside if not step[0].startswith("jit(")]
+        return [(name, stack), *((each, stack + frames) for each, frames in inside)]

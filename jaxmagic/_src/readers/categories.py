@@ -66,6 +66,7 @@ _WEIGHT: tuple[Category, ...] = (
 )
 # These only choose which elements the rest of a fusion reads.
 _INCIDENTAL = frozenset({"slice", "dynamic-slice"})
+_THREEFRY_ROUND = frozenset({"add", "shift-left", "shift-right-logical", "or", "xor"})
 _RANDOM_SCOPE = re.compile(
     r"threefry|philox|random_(bits|split|fold_in|seed)"
     r"|jit\(_(uniform|normal|normal_real|bernoulli|randint|truncated_normal|gumbel|gamma)\)"
@@ -84,6 +85,8 @@ def fusion_category(opcodes: Iterable[str], targets: Iterable[str] = ()) -> Cate
     inside = set(opcodes) - PLUMBING
     found = {opcode_category(opcode) for opcode in inside - _INCIDENTAL}
     found.update(kernel_category(target) for target in targets)
+    if inside >= _THREEFRY_ROUND:
+        found.add("random")
     if inside & _INCIDENTAL and found <= {"data-movement", "other"}:
         return "indexing"
     return min(found, key=_WEIGHT.index, default="data-movement")

@@ -1,4 +1,4 @@
-"""GPU and TPU traces: real ones against XProf's figures, and ones in the form of NVIDIA's tracer."""
+"""GPU and TPU traces: real ones against XProf's figures, and made-up ones in NVIDIA's form."""
 
 import json
 from collections import Counter

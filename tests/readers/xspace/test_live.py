@@ -80,16 +80,30 @@ def test_only_the_users_annotations_and_real_transfers_are_rows(shell):
     assert (rows["load"].device_total_ns, report.steps) == (0, 3)
 
 
-def test_a_line_in_a_helper_that_two_functions_share(shell):
-    """Older JAX gives an inner jit the frames of the function that traced it first."""
-    shell.run(
-        MODEL + "    def first(x):\n        return jnp.sort(x * 2) + 1\n    jax.jit(first)(x)\n"
-    )
-    label = shell.run(
-        "def second(x):\n    return jnp.sort(x * 3) + 2\nsecond = jax.jit(second)"
-    ).label
-    (sort,) = [op for op in shell.report("%jaxprof second(x)").ops if op.name.startswith("sort")]
-    assert str(sort.location) == f"{label}:2"
+REDEFINED = """
+    def f(x, key):
+        x = jnp.sort(x)
+        x = x @ jax.random.bits(key, (96, 96)).astype(float)
+        x = jax.lax.scan(lambda c, row: (c + row, jnp.cos(c)), x[0], x)[1]
+        y = jnp.cumsum(x, 0)
+        return jnp.sort(y)
+    f, key = jax.jit(f), jax.random.key(0)
+    f(x, key)
+"""
+
+
+def test_a_cell_that_is_run_again_takes_no_lines_from_its_earlier_version(shell):
+    """JAX keeps the frames of the first use of its own functions, such as `jnp.sort`."""
+    shell.run(MODEL)
+    shell.run(REDEFINED)
+    label = shell.run(REDEFINED).label
+    ops = [op for op in shell.report("%jaxprof f(x, key)").ops if op.location]
+    assert {op.location.file for op in ops} == {label}
+    sorts = {op.location.line for op in ops if op.name.startswith("sort")}
+    assert sorts == {2, 6}
+    assert {op.location.line for op in ops if "reduce-window" in op.name} == {5}
+    assert {op.location.line for op in ops if op.category == "random"} == {3}
+    assert {op.scope for op in ops} == {None}
 
 
 @pytest.mark.filterwarnings("ignore:builtin type:DeprecationWarning")
@@ -115,7 +129,8 @@ CACHED = """
         jax.jit(jax.grad(f))(a)
     report = run.report
     found = {{(op.location.file, op.location.text) for op in report.ops if op.category == "matmul"}}
-    print(report.compiles[0].cache_hit, sorted(found), [f.code for f in report.findings if "cached" in f.code])
+    notes = [f.code for f in report.findings if "cached" in f.code]
+    print(report.compiles[0].cache_hit, sorted(found), notes)
 """
 FIRST = """\
 def g(a):

@@ -99,7 +99,8 @@ def test_a_bad_file_gets_an_error_that_names_the_cause(tmp_path, name, content, 
 def test_a_trace_opens_with_no_jax(tmp_path):
     script = f"""
         import jaxmagic
-        print(jaxmagic.load({str(XPLANE)!r}).steps, {{"jax", "torch", "IPython"}} & set(sys.modules))
+        report = jaxmagic.load({str(XPLANE)!r})
+        print(report.steps, {{"jax", "torch", "IPython"}} & set(sys.modules))
     """
     assert in_fresh_process(script, tmp_path) == "2 set()\n"
 

@@ -11,7 +11,8 @@ from jaxmagic._src.model.record import Environment
 from jaxmagic._src.readers.files import Progress
 from jaxmagic._src.readers.intervals import Ints, distinct, whole_parts
 from jaxmagic._src.readers.xspace import caveats, device_time
-from jaxmagic._src.readers.xspace.attribution import Callers, Locate, Traced, locate_anywhere
+from jaxmagic._src.readers.xspace.attribution import Callers, locate_anywhere
+from jaxmagic._src.readers.xspace.frames import Locate, Traced
 from jaxmagic._src.readers.xspace.host import FENCE, HIDDEN, Host, event_kinds
 from jaxmagic._src.readers.xspace.host_rows import host_rows
 from jaxmagic._src.readers.xspace.op_rows import Tally, line_table, op_table, stack_table
@@ -38,8 +39,8 @@ def build_profile(
     """All that a trace tells by itself.
 
     `window` is the start and end of what was measured, in the trace's nanoseconds. `hlo_text`
-    prints an HloModuleProto. `traced` corrects the lines of programs from the persistent
-    cache. `backend` is JAX's default one, which a trace with no device events omits.
+    prints an HloModuleProto. `traced` corrects the frames that JAX's caches left in the
+    HLO. `backend` is JAX's default one, which a trace with no device events omits.
     """
     if progress:
         progress(f"placing {len(trace.work):,} ops on their lines")

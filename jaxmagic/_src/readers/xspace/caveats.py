@@ -43,8 +43,8 @@ def findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> list[F
             Finding(
                 code="command-buffers",
                 severity="note",
-                message="Some kernels ran in a CUDA graph, which hides their ops. A fusion is placed "
-                "by its kernel's name, as an estimate; library kernels stay in `command_buffer`.",
+                message="Some kernels ran in a CUDA graph, which hides their ops. A fusion is "
+                "placed by its kernel's name, as an estimate; others stay under `command_buffer`.",
                 fix="For a profile by line, start Python with "
                 "`XLA_FLAGS=--xla_gpu_enable_command_buffer=`.",
             )

@@ -10,11 +10,13 @@ from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
 from jaxmagic._src.readers.xspace.work import OpType
 
 _JIT = re.compile(r"\b(p?jit|pmap|xla_pmap)\([^()]*\)")
+# What follows these is the name of the first function that drew a random number.
+_RANDOM = re.compile(r"(?<=/)jit\(_(threefry|uniform|normal|randint|bernoulli)\w*\)")
 _TRANSFORM = re.compile(r"\b(jvp|transpose|vmap|shard_map|remat|checkpoint|custom_\w+)\(([^()]*)\)")
 # The parts that JAX itself adds to a name stack. An einsum adds its formula.
 _STRUCTURE = re.compile(
     r"while|body|body_pred|cond|branch_\d+_fun|scan|closed_call|core_call|checkpoint|remat\d?"
-    r"|rematted_computation|shard_map|shmap_body|custom_(jvp|vjp|lin)\w*|.*->.*|"
+    r"|rematted_computation|shard_map|shmap_body|custom_(jvp|vjp|lin)\w*|.*->.*|[a-zA-Z.]*,[a-zA-Z.,]*|"
 )
 _OPCODE_IN_TEXT = re.compile(r"(?:^|\s)([a-z][a-z\-]*)\(")
 _LAYOUT = re.compile(r"\{[^{}]*\}")
@@ -47,11 +49,12 @@ def describe(op: OpType, instruction: Instruction | None, inside: list[Instructi
             opcodes = [each.opcode for each in inside]
             targets = [each.target for each in inside if each.opcode == "custom-call"]
             category = categories.fusion_category(opcodes, targets)
-            label = categories.fusion_label(opcodes) or None
+            label = categories.fusion_label(each for each in opcodes if each != "while") or None
             counts = [count for each in inside if (count := each.flops()) is not None]
             flops = sum(counts) if counts else None
+            # A loop that runs as one op does not tell how often it turned.
             if "while" in opcodes:
-                category = "control-flow"
+                flops, label = None, f"loop of {label}"
     elif found := _OPCODE_IN_TEXT.search(text := _LAYOUT.sub("", op.text)):
         shapes = f"-> {text[: found.start()]}"
         kind = str(op.stats.get("hlo_category", ""))
@@ -97,7 +100,8 @@ def is_backward(op_name: str) -> bool:
 def scope_of(op_name: str) -> str | None:
     """The user's `named_scope`s in a name stack: `a/b` for `jit(f)/jvp(a)/b/mul`."""
     # XLA joins the names of instructions that it merges.
-    path = _JIT.sub("", op_name.partition(";")[0].rpartition("/")[0])
+    path = _RANDOM.split(op_name.partition(";")[0].rpartition("/")[0])[0]
+    path = _JIT.sub("", path)
     while (unwrapped := _TRANSFORM.sub(r"\2", path)) != path:
         path = unwrapped
     return "/".join(part for part in path.split("/") if not _STRUCTURE.fullmatch(part)) or None

@@ -138,6 +138,9 @@ def event_kinds(host: Host) -> NDArray[np.uint8]:
     native = ~native & np.isin(kinds, [code["runtime"], code["compile"], code["transfer"]])
     on_pool = np.array([bool(_RUNTIME_THREAD.match(t)) for t in host.threads], bool)
     kinds[(unknown & on_pool.take(host.thread)) | host.within(unknown, native)] = code["runtime"]
+    # Lowering reads a function's constants, which is a cost of compiling.
+    compiling = kinds == code["compile"]
+    kinds[host.within(kinds == code["transfer"], compiling)] = code["runtime"]
     own = host.named(lambda name: name == f"{OWN_PREFIX}own" or FENCE in name)
     kinds[host.within(np.ones(len(host), bool), own)] = HIDDEN
     kinds[_doubles(host, np.flatnonzero(kinds == code["dispatch"]))] = HIDDEN

@@ -52,13 +52,12 @@ class MovedLines:
         self.fit = sum(to is not None for _, to in moved), sum(at == to for at, to in moved)
 
     def stack(self, primitive: str, stack: tuple[Location, ...]) -> tuple[Location, ...]:
-        """Nothing, if there is no telling where the innermost line is now."""
-        moved = [self._moved(place, primitive) for place in stack]
-        return tuple(filter(None, moved)) if moved and moved[-1] else ()
+        """Without the frames of which there is no telling where they are now."""
+        return tuple(filter(None, (self._moved(place, primitive) for place in stack)))
 
     def _moved(self, place: Location, primitive: str) -> Location | None:
         moves = self._moves.get(_key(place), {})
-        return moves.get((place.line, None)) or moves.get((place.line, primitive))
+        return moves.get((place.line, primitive)) or moves.get((place.line, None))
 
 
 def _key(place: Location) -> _Key:
@@ -84,23 +83,27 @@ def _functions(steps: Iterable[Step]) -> Mapping[_Key, _Function]:
 def _moves(old: _Function, new: _Function, same_file: bool) -> _Moves:
     before, after = sorted(old.primitives), sorted(new.primitives)
 
-    def fits(line: int, target: int) -> bool:
-        return target in new.primitives and old.primitives[line] <= new.primitives[target]
-
-    def all_fit(targets: Sequence[int]) -> bool:
-        return len(targets) == len(before) and all(map(fits, before, targets))
+    def score(targets: list[int]) -> int:
+        """How many primitives are where they should be; -1 if some line has none of its own."""
+        if len(targets) != len(before) or not new.primitives.keys() >= set(targets):
+            return -1
+        moves = zip(before, targets, strict=True)
+        pairs = [(old.primitives[line], new.primitives[to]) for line, to in moves]
+        return -1 if any(a and not a & b for a, b in pairs) else sum(len(a & b) for a, b in pairs)
 
     # The compiler may have removed all the work of a line, so the two lists can differ in length.
     shifts = [[line + target - before[0] for line in before] for target in after]
-    shifts = [targets for targets in shifts if all_fit(targets)]
-    targets = after if all_fit(after) else before if same_file and before in shifts else None
-    if targets := targets or (shifts[0] if len(shifts) == 1 else None):
-        return {(line, None): new.locations[to] for line, to in zip(before, targets, strict=True)}
-    # Lines were split or joined: follow each primitive by itself.
-    moves: _Moves = {}
+    scores = {tuple(targets): score(targets) for targets in (after, *shifts)}
+    best = [targets for targets, each in scores.items() if each == max(0, *scores.values())]
+    if same_file and tuple(before) in best:
+        best = [tuple(before)]
+    whole = dict(zip(before, best[0], strict=True)) if len(best) == 1 else {}
+    moves: _Moves = {(line, None): new.locations[to] for line, to in whole.items()}
+    # Where lines were split or joined, follow each primitive by itself.
     for primitive in set().union(*old.primitives.values()):
         sources, targets = old.lines_with(primitive), new.lines_with(primitive)
         if len(targets) in (1, len(sources)):
-            pairs = zip(sources, targets * len(sources), strict=False)
-            moves.update(((line, primitive), new.locations[to]) for line, to in pairs)
+            for line, to in zip(sources, targets * len(sources), strict=False):
+                if to not in whole.values() and whole.get(line) not in targets:
+                    moves[line, primitive] = new.locations[to]
     return moves

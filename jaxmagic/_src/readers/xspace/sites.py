@@ -7,15 +7,9 @@ from functools import cache
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.readers.categories import scoped_category
 from jaxmagic._src.readers.hlo_proto import Instruction
-from jaxmagic._src.readers.xspace.attribution import (
-    Attribution,
-    Caller,
-    Locate,
-    Origin,
-    Traced,
-    origin_from_stats,
-)
+from jaxmagic._src.readers.xspace.attribution import Attribution, Caller, origin_from_stats
 from jaxmagic._src.readers.xspace.descriptions import Description, contents, describe, is_backward
+from jaxmagic._src.readers.xspace.frames import Frames, Locate, Origin, Traced
 from jaxmagic._src.readers.xspace.work import Catalog, OpType
 
 
@@ -53,7 +47,7 @@ def place(
     """The site of each op type under its caller. `holders` are the types with ops inside them."""
     locate = cache(locate)
     attributions: dict[int, Attribution] = {
-        index: Attribution(program.name, program.hlo, locate, traced)
+        index: Attribution(program.hlo, Frames(program.name, program.hlo, locate, traced))
         for index, program in enumerate(catalog.programs)
         if program.hlo
     }

@@ -1,0 +1,203 @@
+"""The user's frames of an HLO instruction, less those that JAX's caches left there.
+
+JAX keeps what it has traced, lowered or compiled once, frames included. So an instruction can name
+the first line that called `jnp.sort` with these shapes, in any function, or in any process. Where
+the jaxpr that ran is known, its frames settle which are true.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise
+
+from jaxmagic._src.model.record import Location
+from jaxmagic._src.readers.hlo_proto import Frame, HloModule, Instruction
+from jaxmagic._src.readers.xspace.launches import bare_name
+from jaxmagic._src.readers.xspace.moved_lines import MovedLines, Step
+
+Locate = Callable[[str, int, str | None], Location | None]
+Stack = tuple[Location, ...]
+
+_JIT = re.compile(r"\bjit\(([^()]*)\)")
+# How a scan takes a row of its input and stores one of its output. All scans share these.
+_SCAN_SLICING = re.compile(r"while/body/jit\(dynamic_(update_)?index_in_dim\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Traced:
+    """`steps` gives, for a function's bare name, the steps of each of its jaxprs.
+
+    A call of a jitted function with none of the user's code in it is the step `jit(name)`.
+    """
+
+    steps: Callable[[str], Sequence[Sequence[Step]]]
+    cache_is_on: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The user's frames inside the jitted function, and those around its first call."""
+
+    inner: Stack = ()
+    outer: Stack = ()
+    op_name: str = ""
+    borrowed: bool = False
+
+
+class Frames:
+    """Reads the origins of one program's instructions."""
+
+    def __init__(self, name: str, hlo: HloModule, locate: Locate, traced: Traced | None) -> None:
+        self._hlo, self._locate = hlo, locate
+        self._function = bare_name(name.partition("_")[2])
+        self._outer = self._frames_of_first_call()
+        self._stated: dict[tuple[int | Frame, str], Origin] = {}
+        self._checked: dict[Origin, Origin] = {}
+        self._moved: MovedLines | None = None
+        jaxprs = traced.steps(self._function) if traced else ()
+        if jaxprs and traced and traced.cache_is_on:
+            steps = [(_primitive(each.op_name), each.inner) for each in self._all_stated]
+            self._moved = max((MovedLines(steps, each) for each in jaxprs), key=lambda m: m.fit)
+        self._jaxpr = _Jaxpr(step for each in jaxprs for step in each)
+        # A program that was compiled ahead of time is not seen, and may share its name.
+        self.is_checked = bool(jaxprs) and any(
+            self._jaxpr.true_part(self._today(self._as_stated(each))) for each in self._everything()
+        )
+
+    def origin(self, instruction: Instruction) -> Origin:
+        stated = self._as_stated(instruction)
+        if not self.is_checked:
+            return stated
+        if stated not in self._checked:
+            self._checked[stated] = Origin(self._true_stack(stated), stated.outer, stated.op_name)
+        return self._checked[stated]
+
+    def nearest_call_site(self, op_name: str, guess: Stack) -> Stack:
+        """An op of a library function belongs to one of the lines that call that function."""
+
+        def distance(site: Stack) -> list[tuple[bool, int, int]]:
+            pairs = zip(site, guess, strict=False)
+            return [(a.function != b.function, abs(a.line - b.line), a.line) for a, b in pairs]
+
+        sites = self._jaxpr.call_sites.get(self._jaxpr.library_call(op_name), ())
+        return min(filter(None, sites), key=distance, default=guess) if self.is_checked else guess
+
+    def _true_stack(self, stated: Origin) -> Stack:
+        called = self._jaxpr.library_call(stated.op_name)
+        sites = self._jaxpr.call_sites.get(called, ())
+        if len(sites) == 1 and not _SCAN_SLICING.search(stated.op_name):
+            return next(iter(sites))
+        # Older JAX gives all the calls of a function the frames of the first.
+        if len(sites) > 1 and self._sites_named[called] < 2:
+            return ()
+        return self._jaxpr.true_part(self._today(stated))
+
+    @cached_property
+    def _sites_named(self) -> Counter[str]:
+        """For each library function, at how many of its call sites the HLO has it."""
+        named = {
+            (self._jaxpr.library_call(each.op_name), self._jaxpr.true_part(self._today(each)))
+            for each in self._all_stated
+        }
+        sites = self._jaxpr.call_sites
+        return Counter(name for name, stack in named if stack in sites.get(name, ()))
+
+    def _today(self, stated: Origin) -> Stack:
+        moved, stack = self._moved, stated.inner
+        return moved.stack(_primitive(stated.op_name), stack) if moved else stack
+
+    def _everything(self) -> Iterator[Instruction]:
+        return (i for each in self._hlo.computations.values() for i in each.instructions.values())
+
+    @cached_property
+    def _all_stated(self) -> set[Origin]:
+        return set(map(self._as_stated, self._everything()))
+
+    def _as_stated(self, instruction: Instruction) -> Origin:
+        stack, op_name = self._hlo.stack(instruction), instruction.op_name
+        key = instruction.metadata.integer(15) or (stack[0] if stack else 0), op_name
+        if key not in self._stated:
+            cut = self._cut(stack, op_name)
+            inner = () if _SCAN_SLICING.search(op_name) else self._users(stack[cut:])
+            self._stated[key] = Origin(inner, self._users(stack[:cut]), op_name)
+        return self._stated[key]
+
+    def _users(self, frames: tuple[Frame, ...]) -> Stack:
+        return without_repeats(found for frame in frames if (found := self._locate(*frame)))
+
+    def _cut(self, stack: tuple[Frame, ...], op_name: str) -> int:
+        """Where the frames of the jitted function begin. Those before are of some earlier call."""
+        if (start := _position(stack, {self._function})) is not None:
+            return start
+        start = max((i + 1 for i, frame in enumerate(stack) if frame in self._outer), default=0)
+        if not any(frame.function == "<module>" for frame in stack[start:]):
+            return start
+        # Older JAX leaves an inner jit with the callers of its own first trace.
+        start = _position(stack, set(map(bare_name, _JIT.findall(op_name))))
+        return len(stack) if start is None else start
+
+    def _frames_of_first_call(self) -> set[Frame]:
+        stacks = [self._hlo.frames(each) for each in self._hlo.innermost_frames()]
+        starts = [(stack, _position(stack, {self._function})) for stack in stacks]
+        if any(start is not None for _, start in starts):
+            return {frame for stack, start in starts for frame in stack[: start or 0]}
+        return set(stacks[0]).intersection(*stacks) if stacks else set()
+
+
+class _Jaxpr:
+    """The lines that were traced, and which of them called which."""
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self.call_sites: dict[str, set[Stack]] = {}
+        stacks = set()
+        for primitive, stack in steps:
+            stacks.add(stack)
+            if called := _JIT.fullmatch(primitive):
+                self.call_sites.setdefault(called[1], set()).add(without_repeats(stack))
+        self._lines = {(each.file, each.line) for stack in stacks for each in stack}
+        self._calls = {(a.file, a.line, b.line) for stack in stacks for a, b in pairwise(stack)}
+
+    def library_call(self, op_name: str) -> str:
+        """The outermost function in a name stack that the jaxpr has as a call of a library."""
+        names = _JIT.findall(op_name)[1:]
+        # The lowering of `cumsum` and its kin has no frames, and no name but this.
+        names = names or [op_name.replace("reduce_window_", "cum")]
+        return next((name for name in names if name in self.call_sites), "")
+
+    def true_part(self, stack: Stack) -> Stack:
+        kept: list[Location] = []
+        for frame in stack:
+            last = kept[-1] if kept else None
+            if last and (last.file, last.function) == (frame.file, frame.function):
+                if (last.file, last.line, frame.line) not in self._calls:
+                    break
+            elif kept and (frame.file, frame.line) not in self._lines:
+                break
+            if (frame.file, frame.line) in self._lines:
+                kept.append(frame)
+        return tuple(kept)
+
+
+def without_repeats(frames: Iterable[Location]) -> Stack:
+    """JAX lists a stack once more for each transformation. A recursion is folded the same way."""
+    kept: list[Location] = []
+    for frame in frames:
+        if frame in kept:
+            del kept[kept.index(frame) :]
+        kept.append(frame)
+    return tuple(kept)
+
+
+def _primitive(op_name: str) -> str:
+    return op_name.rpartition("/")[2]
+
+
+def _position(stack: tuple[Frame, ...], functions: set[str]) -> int | None:
+    return next((i for i, frame in enumerate(stack) if _bare(frame.function) in functions), None)
+
+
+@lru_cache(maxsize=4096)
+def _bare(function: str | None) -> str | None:
+    return function and bare_name(function.rpartition(".")[2])
