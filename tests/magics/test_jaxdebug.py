@@ -100,6 +100,12 @@ def test_only_the_failing_call_runs_again_and_leaves_no_mark(shell):
     assert outcome.output.count("inside") == 1
 
 
+def test_the_ladder_does_not_write_to_a_numpy_argument(shell):
+    report, _ = failing(shell, jitted("v[0] = 5", call="f(data)", before="data = np.ones(2)\n"))
+    assert report.breaks_at == "eager"
+    assert shell.ns["data"][0] == 1
+
+
 def test_an_endless_rung_is_stopped(shell, monkeypatch):
     monkeypatch.setattr(ladder, "SECONDS_PER_RUNG", 0.1)
     report, _ = failing(shell, jitted("while v[0] > 0:\n    v = v * 1"))

@@ -59,6 +59,10 @@ def sized(body, message, code="dynamic-shape", n=2):
 
 
 STATIC = "@functools.partial(jax.jit, static_argnums=1)\ndef f(v, options):\n    return v * 2\n"
+LINEN = (
+    "import flax.linen as nn\nclass Net(nn.Module):\n    def __call__(self, v, train):\n"
+    "        return v if train else -v\n"
+)
 DONATING = "f = jax.jit(lambda p: jax.tree.map(jnp.sin, p), donate_argnums=0)\n"
 
 BRANCHES = {
@@ -170,6 +174,31 @@ BRANCHES = {
         "the argument `net.gate` of `f`",
         "jnp.where",
         ("v if net.gate[...] > 0 else -v", PRINTED),
+    ),
+    "under pmap": Fault(
+        "tracer-branch",
+        "def f(e):\n    return e if e > 0 else -e\njax.pmap(f)(x[:1])",
+        "return e if",
+        "`e`",
+        "jnp.where(e > 0, e, -e)",
+        ("e if e > 0 else -e", PRINTED),
+        eager=False,
+    ),
+    "linen, by position": Fault(
+        "tracer-branch",
+        LINEN + "jax.jit(Net().apply)({}, x, True)",
+        "return v if",
+        "the argument `args[1]` of `apply`",
+        "static_argnums=(2,)",
+        ("apply)", "apply, static_argnums=(2,))"),
+    ),
+    "linen, by keyword": Fault(
+        "tracer-branch",
+        LINEN + "jax.jit(Net().apply)({}, x, train=True)",
+        "return v if",
+        "the argument `train` of `apply`",
+        'static_argnames="train"',
+        ("apply)", "apply, static_argnames='train')"),
     ),
     "inside a library": Fault(
         "tracer-branch",
@@ -290,7 +319,8 @@ SHAPES = {
     ),
     "array size under equinox": Fault(
         "dynamic-shape",
-        "import equinox as eqx\n@eqx.filter_jit\ndef f(n):\n    return jnp.ones(n)\nf(jnp.int32(2))",
+        "import equinox as eqx\n@eqx.filter_jit\n"
+        "def f(n):\n    return jnp.ones(n)\nf(jnp.int32(2))",
         "jnp.ones",
         "the argument `n` of `f`",
         "as a Python number",
@@ -367,6 +397,14 @@ ARGUMENTS = {
         "The static argument `options` of `f` is a `list`",
         "a `tuple`",
         ("[1, 2]", "(1, 2)"),
+    ),
+    "static list of a jit made in place": Fault(
+        "unhashable-static",
+        "def f(v, axes):\n    return v\njax.jit(f, static_argnums=1)(x, [0])",
+        "[0]",
+        "`axes` of `f` is a `list`",
+        "a `tuple`",
+        ("[0]", "(0,)"),
     ),
     "static dict": Fault(
         "unhashable-static",

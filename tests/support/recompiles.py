@@ -336,7 +336,8 @@ FAULTS = {
         "import optax\nfrom flax.training.train_state import TrainState\n"
         "@jax.jit\ndef step(state):\n    return state.apply_gradients(grads=state.params)\n"
         "tx = optax.sgd(0.1)",
-        "for _ in range(3): step(TrainState.create(apply_fn=None, params={'w': x}, tx=optax.sgd(0.1)))",
+        "for _ in range(3):\n"
+        "    step(TrainState.create(apply_fn=None, params={'w': x}, tx=optax.sgd(0.1)))",
         "static field",
         "the static field `state.tx` is a new object",
         "Make `state.tx` once",

@@ -61,7 +61,7 @@ def compiled_sources() -> list[str]:
 
 
 def beneath_transformations(value: Any) -> tuple[Any, tuple[str, ...]]:
-    """The value that `vmap`, `grad` and `jvp` stand in for, and which of them do, outermost first."""
+    """The value that `vmap`, `grad` and `jvp` stand in for, and which do, outermost first."""
     roles: tuple[str, ...] = ()
     while isinstance(value, jax.core.Tracer) and (role := _ROLES.get(type(value).__name__)):
         roles = (role, *roles)

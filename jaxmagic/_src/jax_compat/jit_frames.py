@@ -67,6 +67,12 @@ class JitCall:
     # The call that a wrapper made of `jax.jit`, with the arguments repacked.
     inner: "JitCall | None" = None
 
+    @property
+    def builtin(self) -> bool:
+        """Whether every function is JAX's own."""
+        codes = (code_of(layer) for function in self.functions for layer in layers(function))
+        return all(is_jax_file(code.co_filename) for code in codes if code)
+
     def arguments(self) -> Iterator[tuple[str, Any, bool]]:
         """Each argument's name and value, and whether it is declared static."""
         names = positional_names(self.functions[0], len(self.args))

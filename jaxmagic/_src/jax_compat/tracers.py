@@ -21,7 +21,7 @@ _NEW_TRACE = Private(
     lost="only the traces that JAX announces are counted: none inside a jit or under grad",
 )
 
-_CONTEXT = re.compile(r"while tracing the function (.*?) at (.*):(\d+) for (\w+)\.")
+_CONTEXT = re.compile(r"while tracing the function (.*?) at (.*):(\d+) for (\w+)")
 _ARGUMENTS = re.compile(r"depends on the values? of the arguments? (.*?)\.$", re.MULTILINE)
 _PLACE = re.compile(r"^(.+?):(\d+)(?=:\d+ \(| traced)", re.MULTILINE)
 
@@ -30,6 +30,7 @@ class Provenance(NamedTuple):
     """`traced_for` is `jit`, `scan` and the like. `arguments` have JAX's names for them."""
 
     function: str
+    file: str
     traced_for: str
     arguments: tuple[str, ...]
     # Whether JAX says that the value comes from constants alone.
@@ -43,7 +44,9 @@ def provenance(message: str) -> Provenance | None:
         return None
     listed = _ARGUMENTS.search(message, context.end())
     names = re.split(r", and | and |, ", listed[1]) if listed else []
-    return Provenance(context[1], context[4], tuple(names), "became a tracer due to" in message)
+    return Provenance(
+        context[1], context[2], context[4], tuple(names), "became a tracer due to" in message
+    )
 
 
 def provenance_of(tracer: Any) -> Provenance | None:
@@ -69,7 +72,7 @@ def leak_places(message: str) -> list[tuple[str, int]]:
 
 @contextmanager
 def watching_traces(see: Callable[[FrameType, str], None]) -> Iterator[bool]:
-    """Call `see` with the frame and the `name at file:line` of each jaxpr that any thread begins."""
+    """Call `see` with the frame and the `name at file:line` of each trace, on any thread."""
 
     def wrap(original: Callable[..., None]) -> Callable[..., None]:
         def init(self: Any, *args: Any, **kwargs: Any) -> None:

@@ -24,14 +24,14 @@ class _Watch:
         self.text = text
         self._recording = ExitStack()
         self._log: Log | None = None
-        self._report_before = 0
+        self._report_before: Report | None = None
         # Magics such as `%%capture` run a cell inside the cell.
         self._depth = 0
 
     def before(self, info: object = None) -> None:
         self._depth += 1
         if self._depth == 1:
-            self._report_before = id(_latest_report())
+            self._report_before = _latest_report()
             self._log = self._recording.enter_context(recorder.recording())
 
     def after(self, result: Any) -> None:
@@ -39,9 +39,9 @@ class _Watch:
         log = self._log
         if self._depth or log is None:
             return
-        self.close()
         report = _latest_report()
-        fresh = report is not None and id(report) != self._report_before
+        fresh = report is not self._report_before
+        self.close()
         said = {finding.code for finding in report.findings} if report and fresh else set()
         repeats = [f for f in log.findings() if f.code == "recompile" and f.code not in said]
         if repeats:
@@ -51,7 +51,7 @@ class _Watch:
             self._explain(error, found)
 
     def close(self) -> None:
-        self._log = None
+        self._log = self._report_before = None
         self._recording.close()
 
     def _say(self, repeats: Sequence[Finding]) -> None:

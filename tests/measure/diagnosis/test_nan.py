@@ -55,6 +55,12 @@ BODIES = {
         "jnp.maximum",
         ("log(c)", "log(jnp.maximum(c, 1e-12))"),
     ),
+    "out of bounds": (
+        "return jnp.take(v, jnp.array([3]))  #",
+        "`jnp.take(v, jnp.array([3]))`",
+        'mode="clip"',
+        ("[3])", "[3]), mode='clip'"),
+    ),
     "cholesky": (
         "m = jnp.diag(v)\nreturn jnp.linalg.cholesky(m)  #",
         "`jnp.linalg.cholesky(m)`",
@@ -181,7 +187,8 @@ def test_an_ordered_callback_is_not_repeated_and_disable_jit_finds_the_line(shel
         calls = []
         @jax.jit
         def f(v):
-            v = io_callback(lambda v: calls.append(0) or v, jax.ShapeDtypeStruct((3,), 'float32'), v)
+            like = jax.ShapeDtypeStruct(v.shape, v.dtype)
+            v = io_callback(lambda v: calls.append(0) or v, like, v)
             return jnp.sqrt(v)
     """)
     (finding,) = shell.report("%jaxdebug --nan f(x)").findings

@@ -63,19 +63,13 @@ def _identify(entry: Entry) -> tuple[list[FrameType], JitCall | None]:
     if call is None or jit_frames.is_jax_primitive(call.functions[0]):
         entry.backward = jit_frames.is_backward(frames)
     if call:
-        entry.builtin = _is_builtin(call)
+        entry.builtin = call.builtin
         entry.function = _name(call, entry.name)
         direct = all(map(jit_frames.is_plumbing, frames))
         entry.in_users_hands = not entry.builtin and (direct or definition(call) is not None)
     elif jaxpr := jit_frames.running_jaxpr(frames, frame_variables):
         entry.builtin = is_builtin_source(jaxpr.debug_info.func_src_info)
     return frames, call
-
-
-def _is_builtin(call: JitCall) -> bool:
-    layers = (layer for function in call.functions for layer in jit_frames.layers(function))
-    codes = filter(None, map(jit_frames.code_of, layers))
-    return all(jit_frames.is_jax_file(code.co_filename) for code in codes)
 
 
 def _name(call: JitCall, announced: str) -> str:

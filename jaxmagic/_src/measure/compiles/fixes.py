@@ -93,11 +93,10 @@ def _static(changes: Sequence[Change], repeats: Repeats) -> str:
     if not _same_but_for_constants(repeats):
         return f"{name} shapes the program, so {few}"
     code = repeats.function.definition
+    remedy = f"it need not be static: {_traced(change)}"
     if code and uses.only_computes_with(code, change.path):
-        return f"{name} is only used as a number, so it need not be static: {_traced(change)}."
-    return (
-        f"If Python never tests {name}, it need not be static: {_traced(change)}. If it does, {few}"
-    )
+        return f"{name} is only used as a number, so {remedy}."
+    return f"If Python never tests {name}, {remedy}. If it does, {few}"
 
 
 def _traced(change: Change) -> str:

@@ -44,7 +44,7 @@ class Array:
 
 @dataclass(slots=True)
 class Static:
-    """A value that is part of the cache key. Equal tokens and parts mean that JAX sees no change."""
+    """A value that is part of the cache key. Equal tokens and parts mean no change to JAX."""
 
     text: str
     token: Hashable

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxmagic._src.jax_compat.jit_frames import JitCall
 from jaxmagic._src.measure.diagnosis import rewrites
-from jaxmagic._src.measure.diagnosis.dependence import leaves, static_option
+from jaxmagic._src.measure.diagnosis.dependence import are_whole, leaves, static_option
 from jaxmagic._src.measure.diagnosis.failure import Failure, defined_at, name_of
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, package_of, quote
 from jaxmagic._src.measure.names import arrays_in
@@ -122,12 +122,12 @@ def _non_array(failure: Failure) -> Finding:
         fix = f"Turn {name} into numbers before the call, or leave it out of the argument."
     elif value is not UNKNOWN and not callable(value) and arrays_in({"value": value}):
         fix = (
-            f"Make `{kind}` a pytree, so that its arrays are traced: a `NamedTuple`, or a dataclass "
+            f"Make `{kind}` a pytree, to have its arrays traced: a `NamedTuple`, or a dataclass "
             "with `@jax.tree_util.register_dataclass`."
         )
     elif not (call or said):
         fix = "Close over it, or bind it with `functools.partial`, before the transformation."
-    elif path and path.isidentifier():
+    elif path and (are_whole(call, [path]) if call else path.isidentifier()):
         option = static_option(call, [path]) if call else f'static_argnames="{path}"'
         fix = f"Make {name} static, with `{option}` on the jit."
         if not _is_hashable(value):

@@ -1,6 +1,7 @@
 """Which of the user's arguments the traced value in an error comes from."""
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 
 from jaxmagic._src.jax_compat import tracers
 from jaxmagic._src.jax_compat.cache_keys import beneath_transformations
-from jaxmagic._src.jax_compat.jit_frames import JitCall
+from jaxmagic._src.jax_compat.jit_frames import JitCall, is_jax_file
 from jaxmagic._src.measure.diagnosis.failure import Failure, name_of
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, reads
 from jaxmagic._src.measure.names import names_of
 
 _NAMES_SHOWN = 3
+_KEYWORD = re.compile(r"^\w+\['(\w+)'\]")
 _LOOP_NAMES = {"while_body": "while_loop", "while_cond": "while_loop"}
 
 
@@ -40,6 +42,8 @@ class Dependence:
             return f"depends on no argument, but under {self.under} every `jnp` result is traced"
         if not names:
             return f"is traced by {self.under}"
+        if self.function is None:
+            return f"depends on {names}, which {self.under} traces"
         noun = "arguments" if len(self.arguments) > 1 else "argument"
         return f"depends on the {noun} {names} of `{self.function}`, which {self.under} traces"
 
@@ -55,7 +59,7 @@ class Dependence:
         names, function = listed(paths), f"`{self.function}`"
         if self.call.style == "equinox":
             return f"Pass {names} to {function} as a Python number, which `filter_jit` keeps static"
-        if not all(path.isidentifier() for path in paths):
+        if not are_whole(self.call, paths):
             return f"Pass {names} to {function} as an argument of its own, in `static_argnames`"
         advice = f"Make {names} static, with `{static_option(self.call, paths)}` on the jit of "
         if any(map(tracers.is_tracer, self.arguments.values())):
@@ -71,12 +75,18 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def are_whole(call: JitCall, paths: Sequence[str]) -> bool:
+    """Whether each path is an argument, and not a part of one."""
+    return set(paths) <= {name for name, _, _ in call.arguments()}
+
+
 def static_option(call: JitCall, more: Sequence[str]) -> str:
     """The option of a jit that makes `more` static too."""
-    if call.style == "pmap":
+    if call.style == "pmap" or not all(name.isidentifier() for name in more):
         names = [name for name, _, _ in call.arguments()]
         numbers = {*call.static_numbers, *(names.index(name) for name in more if name in names)}
-        return f"static_broadcasted_argnums={tuple(sorted(numbers))}"
+        option = "static_broadcasted_argnums" if call.style == "pmap" else "static_argnums"
+        return f"{option}={tuple(sorted(numbers))}"
     already = [name for name, _, static in call.arguments() if static]
     quoted = [f'"{name}"' for name in dict.fromkeys([*call.static_names, *already, *more])]
     return f"static_argnames={quoted[0] if len(quoted) == 1 else '(' + ', '.join(quoted) + ')'}"
@@ -120,6 +130,9 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
     if not known:
         return Dependence("jit" if any(failure.calls()) else "JAX")
     names = [name for account in known for name in account.arguments]
+    if is_jax_file(known[0].file):
+        # The function is a wrapper of JAX's own, as under pmap, and its names mean nothing.
+        return Dependence(known[0].traced_for, arguments=dict.fromkeys(traced, UNKNOWN))
     under = _LOOP_NAMES.get(known[0].traced_for, known[0].traced_for)
     found = Dependence(under, known[0].function, dict.fromkeys(names, UNKNOWN))
     found.constant = all(account.constant for account in known)
@@ -133,10 +146,12 @@ def _in_users_terms(found: Dependence, calls: Sequence[JitCall]) -> None:
     """JAX names what a wrapper such as `nnx.jit` passed on, so match those leaves by identity."""
     for call in reversed(calls):
         passed = dict(leaves(call.inner or call))
-        if not all(name in passed for name in found.arguments):
+        # JAX calls a keyword that `**kwargs` takes `kwargs['name']`.
+        paths = [n if n in passed else _KEYWORD.sub(r"\1", n) for n in found.arguments]
+        if not all(path in passed for path in paths):
             continue
         given = {name: value for name, value, _ in call.arguments()}
-        values = {name: passed[name] for name in found.arguments}
+        values = {path: passed[path] for path in paths}
         if call.inner:
             names = names_of(values.values(), given)
             values = {n if n in given else names.get(id(v), n): v for n, v in values.items()}

@@ -8,6 +8,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 
+import jax
+
 from jaxmagic._src.jax_compat import jit_frames
 from jaxmagic._src.jax_compat.jit_frames import JitCall
 from jaxmagic._src.measure import sources
@@ -76,7 +78,10 @@ class Step:
             if word.arg is None and not isinstance(value, dict):
                 return None
             kwargs |= {word.arg: value} if word.arg else value
-        return jit_frames.call_of(self.callee, args, kwargs)
+        callee = self.callee
+        if isinstance(made := self.call.func, ast.Call) and self.evaluate(made.func) is jax.jit:
+            callee = syntax.evaluate(made, self.variables, calls=True)
+        return jit_frames.call_of(callee, args, kwargs)
 
 
 class Failure:
@@ -116,7 +121,7 @@ class Failure:
                     call = jit_frames.find_call(self.frames[index::-1], frame_variables)
                 elif not any(map(jit_frames.is_jit_entry, self.frames[index:])):
                     call = jit_frames.wrapper_call(frame, frame_variables)
-            if call and call.style != "loop" and definition(call):
+            if call and call.style != "loop" and not call.builtin:
                 yield index, call
 
     def finding(self, code: str, message: str, fix: str, *first: Location | None) -> Finding:

@@ -14,12 +14,13 @@ from types import FrameType
 from typing import Any, get_args
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
 from jaxmagic._src.jax_compat import fence, jit_frames, tracers
 from jaxmagic._src.jax_compat.cache_keys import beneath_transformations
 from jaxmagic._src.jax_compat.jit_frames import JitCall
 from jaxmagic._src.measure import recorder, sources
-from jaxmagic._src.measure.compiles.history import definition
 from jaxmagic._src.measure.diagnosis.failure import Failure, name_of
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN
 from jaxmagic._src.measure.snapshot import Snapshot
@@ -47,7 +48,8 @@ def climb(failure: Failure, *, explained: bool) -> Ladder | None:
     error = type(failure.error).__name__
     if call is None:
         rest = (Rung(name, "not tried", "no jit was under way") for name in _RUNGS[1:])
-        return Ladder(None, (Rung("eager", "fails", error), *rest)) if explained else None
+        eager = explained and not any(map(jit_frames.is_jit_entry, failure.frames))
+        return Ladder(None, (Rung("eager", "fails", error), *rest)) if eager else None
     at_run_time = any(isinstance(e, jax.errors.JaxRuntimeError) for e in failure.causes())
     stage = jit_frames.stage_of(failure.frames[index:]) or ("run" if at_run_time else "trace")
     reached = _STAGES.index(stage)
@@ -61,7 +63,7 @@ def climb(failure: Failure, *, explained: bool) -> Ladder | None:
 
 def _written_call(failure: Failure) -> JitCall | None:
     call = failure.step.written_call() if failure.steps else None
-    return failure.step.written_call(calls=True) if call and definition(call) else None
+    return failure.step.written_call(calls=True) if call and not call.builtin else None
 
 
 def _without_jit(call: JitCall) -> list[Rung]:
@@ -76,10 +78,12 @@ def _without_jit(call: JitCall) -> list[Rung]:
         reason = "the call has deleted its donated arguments"
     if reason:
         return [Rung(name, "not tried", reason) for name in _RUNGS[:2]]
-    args, kwargs = call.args, call.kwargs
     differentiated = any(roles for _, roles in plain)
-    if differentiated:
-        args, kwargs = jax.tree.map(lambda v: beneath_transformations(v)[0], (args, kwargs))
+    given = [value if static else _as_traced(value) for _, value, static in call.arguments()]
+    args, kwargs = (
+        given[: len(call.args)],
+        dict(zip(call.kwargs, given[len(call.args) :], strict=True)),
+    )
     function = call.functions[0]
     values = {"function": function, "args": args, "kwargs": kwargs}
 
@@ -92,6 +96,19 @@ def _without_jit(call: JitCall) -> list[Rung]:
 
     with recorder.recording(remember=False):
         return [attempt(name) for name in _RUNGS[:2]]
+
+
+def _as_traced(argument: Any) -> Any:
+    """A jit gives its function JAX arrays, which `x[0] = 1` cannot change as it would NumPy's."""
+
+    def is_foreign(leaf: Any) -> bool:
+        return tracers.is_tracer(leaf) or (type(leaf) is np.ndarray and leaf.dtype.kind in "biufc")
+
+    def converted(leaf: Any) -> Any:
+        return jnp.asarray(beneath_transformations(leaf)[0]) if is_foreign(leaf) else leaf
+
+    foreign = any(map(is_foreign, jax.tree.leaves(argument)))
+    return jax.tree.map(converted, argument) if foreign else argument
 
 
 def _attempt(name: RungName, run: Callable[[], object]) -> Rung:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.diagnosis import syntax
-from jaxmagic._src.measure.diagnosis.nan_replay import Birth
+from jaxmagic._src.measure.diagnosis.nan_marks import Birth
 from jaxmagic._src.model.record import Finding, Location
 
 UNSEEN = Finding(
@@ -19,43 +19,33 @@ UNSEEN = Finding(
 _SYMBOLS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "rem": "%"}
 # Derivative rules do not make a NaN or an infinity with these.
 _ONLY_FORWARD = ("sqrt", "log", "log1p", "exp", "asin", "acos", "acosh", "atanh", "cholesky")
+_WHOLE_ARRAY = ("cholesky", "cumsum", "cumprod", "shard_map", "gather")
 _SAFE_INPUT = (
     "Make the input safe before the op, as in `f(jnp.where(ok, x, 1.0))`: a `jnp.where` around "
     "the result does not guard the gradient."
 )
+_OFF_THE_POINT = "Keep the input off that point, as by adding a small number such as 1e-9."
+_DOMAIN = "Keep the input inside the function's domain, as with `jnp.maximum(x, 1e-12)`."
+_INTERVAL = "Keep the input between -1 and 1, as with `jnp.clip(x, -1 + 1e-6, 1 - 1e-6)`."
+_SHIFT = "Subtract the largest value before `exp`, or use `jax.nn.softmax` or `logsumexp`."
+_OVERFLOW = "The values outgrew their dtype: scale them down, or lower the learning rate."
 _FIXES = {
-    (
-        "sqrt",
-        "rsqrt",
-        "log",
-        "log1p",
-        "pow",
-        "acosh",
-    ): "Keep the input inside the function's domain, as with `jnp.maximum(x, 1e-12)`.",
-    (
-        "asin",
-        "acos",
-        "atanh",
-    ): "Keep the input between -1 and 1, as with `jnp.clip(x, -1 + 1e-6, 1 - 1e-6)`.",
-    (
-        "exp",
-        "exp2",
-        "expm1",
-        "cosh",
-        "sinh",
-    ): "Subtract the largest value before `exp`, or use `jax.nn.softmax`, `logsumexp` or `softplus`.",
-    ("div", "rem"): "Keep the divisor away from zero, as with `jnp.where(d == 0, 1.0, d)`.",
-    ("cholesky",): "The matrix is not positive definite: add a small multiple of the identity.",
+    **dict.fromkeys(("sqrt", "rsqrt", "log", "log1p", "pow", "acosh"), _DOMAIN),
+    **dict.fromkeys(("asin", "acos", "atanh"), _INTERVAL),
+    **dict.fromkeys(("exp", "exp2", "expm1"), _SHIFT),
+    **dict.fromkeys(("add", "sub", "mul", "dot_general", "integer_pow", "square"), _OVERFLOW),
+    **dict.fromkeys(("reduce_sum", "reduce_prod", "convert_element_type"), _OVERFLOW),
+    "div": "Keep the divisor away from zero, as with `jnp.where(d == 0, 1.0, d)`.",
+    "cholesky": "The matrix is not positive definite: add a small multiple of the identity.",
+    "gather": 'An index is out of bounds, which gives NaN: correct it, or pass `mode="clip"`.',
 }
-_OVERFLOW = (
-    "The values outgrew their dtype: scale them down (in training, lower the learning rate)."
-)
 
 
 def born(birth: Birth, holder: str) -> Finding:
     """The line to change is the one that first left the finite numbers."""
     root = birth.parent if birth.parent and birth.parent.kind == "op" else birth
     places = {str(at): at for at in (_location(root), _location(birth)) if at}
+    fix: str | None
     if birth.kind == "given":
         source = f"`{birth.name}`" if birth.name else "a constant or an input"
         message = f"The NaN in {holder} was already in {source} when this line ran."
@@ -95,19 +85,20 @@ def _story(birth: Birth, root: Birth, holder: str) -> str:
         there = _location(birth)
         elsewhere = there and str(there) != str(_location(root))
         when = " in the backward pass" * (birth.place.backward and not backward)
-        return f"{opening}: {cause}, and {_sum(birth)}{when}{f' at {there}' if elsewhere else ''} is NaN."
+        at = f" at {there}" if elsewhere else ""
+        return f"{opening}: {cause}, and {_sum(birth)}{when}{at} is NaN."
     escapes = ". It is masked there, but 0 * nan brings it back in the backward pass"
     return f"{opening}: {_sum(birth)} is NaN{escapes * (birth.times_zero and not backward)}."
 
 
-def _fix(birth: Birth, root: Birth) -> str:
+def _fix(birth: Birth, root: Birth) -> str | None:
     if _is_derivative(root, birth):
-        return f"Keep the input off that point, as by adding a small number such as 1e-9. Or m{_SAFE_INPUT[1:]}"
+        return f"{_OFF_THE_POINT} {_SAFE_INPUT}"
     if birth.times_zero or root.times_zero or (birth.place.backward and 0 in birth.operands):
         return _SAFE_INPUT
     if root is birth and birth.parent:
         return "An infinite input or constant is behind it: use a large finite one, such as -1e9."
-    return next((fix for names, fix in _FIXES.items() if root.name in names), _OVERFLOW)
+    return _FIXES.get(root.name)
 
 
 def _sum(birth: Birth) -> str:
@@ -115,8 +106,8 @@ def _sum(birth: Birth) -> str:
     numbers = [f"{operand:.3g}" for operand in birth.operands]
     if birth.name in _SYMBOLS and len(numbers) == 2:
         return f"`{numbers[0]} {_SYMBOLS[birth.name]} {numbers[1]}`"
-    elementwise = len(numbers) == 1 and birth.name not in ("cholesky", "cumsum", "cumprod")
-    return f"`{birth.name}({numbers[0]})`" if elementwise else f"a `{birth.name}`"
+    elementwise = len(numbers) == 1 and birth.name not in _WHOLE_ARRAY
+    return f"`{birth.name}({numbers[0]})`" if elementwise else f"the result of `{birth.name}`"
 
 
 def _expression(birth: Birth) -> str:

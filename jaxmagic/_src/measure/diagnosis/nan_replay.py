@@ -5,8 +5,8 @@ with the other inputs made finite. So no op needs a rule of its own, and a maske
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import replace
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.jax_compat import equations, origins
-from jaxmagic._src.jax_compat.equations import Instruction
 from jaxmagic._src.jax_compat.graphs import Body
 from jaxmagic._src.measure import sources
+from jaxmagic._src.measure.diagnosis.nan_marks import (
+    Birth,
+    Marks,
+    Place,
+    Value,
+    nans,
+    not_finite,
+    on_host,
+)
 
 _CALLS = (
     "jit",
@@ -29,67 +37,9 @@ _CALLS = (
 )
 _MOST_SUSPECTS = 4
 
-Marks = NDArray[np.int32]
-
-
-class Place(NamedTuple):
-    instruction: Instruction | None
-    backward: bool = False
-
-
-@dataclass(eq=False)
-class Birth:
-    """`given` came from outside; `opaque` is somewhere in a program that cannot be replayed."""
-
-    kind: Literal["op", "given", "opaque"]
-    nan: bool
-    place: Place
-    # The primitive, the input, or the program.
-    name: str
-    # The operands at one element, for an op that works element by element.
-    operands: tuple[Any, ...] = ()
-    # The infinity that this NaN was made from.
-    parent: "Birth | None" = None
-    # Whether the value went on to another expression in the forward pass, or into the backward.
-    spread: bool = False
-    in_backward: bool = False
-    # Whether a backward op multiplied it by zero, which is what `where` sends to the other side.
-    times_zero: bool = False
-
-
-class Value(NamedTuple):
-    array: Any
-    # For each element that is not finite, its index in `Replay.births`. None if all are finite.
-    marks: Marks | None = None
-
 
 class NotReplayable(Exception):
     """The program has an effect that must not happen twice."""
-
-
-def on_host(array: Any) -> NDArray[Any] | None:
-    """The values of a float array, or None for anything else."""
-    if not isinstance(array, jax.Array | np.ndarray | np.generic | float):
-        array = getattr(array, "val", None)
-    dtype = np.float64 if isinstance(array, float) else getattr(array, "dtype", None)
-    if dtype is None or not jnp.issubdtype(dtype, jnp.inexact):
-        return None
-    return np.asarray(array) if getattr(array, "is_fully_addressable", True) else None
-
-
-def not_finite(array: Any) -> NDArray[np.bool_] | None:
-    values = on_host(array)
-    if values is None:
-        return None
-    with np.errstate(invalid="ignore"):
-        found = np.asarray(~np.isfinite(values))
-    return found if found.any() else None
-
-
-def nans(array: Any) -> NDArray[np.bool_]:
-    values = on_host(array)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(np.zeros((), bool) if values is None else np.isnan(values))
 
 
 class Replay:
@@ -203,7 +153,7 @@ class Replay:
         return values
 
     def _descendant(self, number: int, birth: Birth) -> int:
-        """The mark for an element that is owed to `number`: a new one if it is a new kind of value."""
+        """The mark for an element owed to `number`: a new one if an infinity has become a NaN."""
         if not number:
             return self._number(birth)
         if birth.nan and not self.births[number].nan:

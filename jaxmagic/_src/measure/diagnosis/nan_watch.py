@@ -16,17 +16,16 @@ from jaxmagic._src.jax_compat.graphs import Body
 from jaxmagic._src.measure import recorder, sources
 from jaxmagic._src.measure.compiles.callers import library_frames
 from jaxmagic._src.measure.diagnosis import nan_findings
-from jaxmagic._src.measure.diagnosis.nan_replay import (
+from jaxmagic._src.measure.diagnosis.nan_marks import (
     Birth,
     Marks,
-    NotReplayable,
     Place,
-    Replay,
     Value,
     nans,
     not_finite,
     on_host,
 )
+from jaxmagic._src.measure.diagnosis.nan_replay import NotReplayable, Replay
 from jaxmagic._src.measure.names import arrays_in, names_of, user_variables
 from jaxmagic._src.measure.references import frame_variables
 from jaxmagic._src.model.guard import optional

@@ -143,7 +143,7 @@ def _climbed(record: Diagnosis, error: Exception) -> Diagnosis:
     codes = {finding.code for finding in record.findings} - {"recompile", "nan"}
     if codes & {"leaked-tracer", "donated-reuse"}:
         return replace(record, unknown={**record.unknown, "breaks_at": _EARLIER})
-    ladder = climb(Failure(error), explained=bool(codes))
+    ladder = climb(Failure(error), explained=bool(codes - {"unhashable-static"}))
     if ladder is None:
         return record
     breaks_at = next(rung.name for rung in ladder.rungs if rung.outcome == "fails")

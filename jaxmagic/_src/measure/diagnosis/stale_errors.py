@@ -131,7 +131,7 @@ def _last_word(node: ast.AST) -> object:
 
 
 def _files(failure: Failure) -> list[str]:
-    """The files of the error's frames, the innermost first, and then the cells, the latest first."""
+    """The files of the error's frames, the innermost first, and then the recent cells."""
     files = [step.frame.f_code.co_filename for step in reversed(failure.steps)]
     return list(dict.fromkeys(files + syntax.cells()))
 
@@ -150,13 +150,12 @@ def _donated(failure: Failure) -> Finding | None:
         for file, call in calls:
             if (argument := _donation(call, path, step)) is not None:
                 name = ast.unparse(argument)
-                message = (
-                    f"`{path}` no longer exists: {syntax.quote(call.func)} was given "
-                    f"{'it' if name == path else f'`{name}`'} as a donated argument, and deleted it."
-                )
+                callee, given = ast.unparse(call.func), "it" if name == path else f"`{name}`"
+                message = f"`{path}` no longer exists: `{callee}` was given {given} as a donated "
+                message += "argument, and deleted it."
                 fix = (
-                    f"Rebind the name to the call's result, as in `{name} = {ast.unparse(call.func)}"
-                    f"(...)`. If you need the old value too, pass `jax.tree.map(jnp.copy, {name})`."
+                    f"Rebind the name to the call's result, as in `{name} = {callee}(...)`. If "
+                    f"you need the old value too, pass `jax.tree.map(jnp.copy, {name})`."
                 )
                 return failure.finding("donated-reuse", message, fix, _locate(file, call))
     subject = f"`{found[-1][1]}`" if found else "An array on this line"

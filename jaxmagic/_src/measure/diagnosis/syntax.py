@@ -116,7 +116,9 @@ def evaluate(node: ast.AST, variables: Mapping[str, Any], *, calls: bool = False
                 return {value_of(k): value_of(v) for k, v in zip(keys, values, strict=True) if k}
             case ast.Call(callee, args, keywords) if calls and _is_pure(value_of(callee)):
                 named: dict[Any, Any] = {word.arg: value_of(word.value) for word in keywords}
-                return value_of(callee)(*map(value_of, args), **named)
+                given = [value_of(arg) for arg in args]
+                spent = any(isinstance(value, Iterator) for value in given)
+                return UNKNOWN if spent else value_of(callee)(*given, **named)
         return ast.literal_eval(node)  # type: ignore[arg-type]
     except (LookupError, AttributeError, TypeError, ValueError, RuntimeError):
         return UNKNOWN
@@ -146,6 +148,8 @@ def _is_pure(function: Any) -> bool:
     if isinstance(function, type) and dataclasses.is_dataclass(function):
         return not hasattr(function, "__post_init__")
     name = getattr(function, "__name__", "")
+    if function is sys.modules["jax"].jit:
+        return True
     modules = (sys.modules["jax.numpy"], sys.modules["jax.random"])
     return (
         any(function is pure for pure in (*_PURE_BUILTINS, np.array, np.ones, np.zeros, np.arange))
