@@ -109,4 +109,4 @@ def test_notebook_7_shows_the_widget(live, browser, server):
     with contextlib.closing(Notebook(browser, server, app="notebook")) as notebook:
         cell = notebook.run(SHOW)
         assert_shows_once(notebook, cell)
-        expect(cell.locator(".jm-twinned .report")).to_be_attached()
+        expect(cell.locator(".report")).to_have_count(2)

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.pure
 
 def test_the_header_accounts_for_the_wall_time():
     assert text.render(training()).split("\n")[:2] == [
-        "100 ms wall time   device busy 40.0 ms (40%)   5 steps median 16.0 ms   gpu x1, jax 0.10.2",
+        "100 ms wall time   device busy 40.0 ms (40%)   5 steps median 16.0 ms   "
+        "gpu x1, jax 0.10.2",
         "waiting 40.0 ms (40%) | Python 60.0 ms (60%)",
     ]
 

@@ -67,7 +67,7 @@ class _Cutter:
         if not isinstance(block, v.Custom):
             self.losses.add("its largest parts")
             return _TOO_LARGE
-        self.losses.add(f"the {block.name} view")
+        self.losses.add("a view that was too large")
         fallback = [self.fitted(inner) for inner in block.fallback]
         return v.Custom("", {}, [_TOO_LARGE, *fallback] if fallback else [])
 

@@ -101,7 +101,10 @@ def _muted(text: str) -> str:
 
 
 def _flow(items: Iterable[str]) -> str:
-    return _tag("div", " ".join(_tag("span", item, "margin-right:12px") for item in items))
+    return _tag(
+        "div",
+        " ".join(_tag("span", item, "display:inline-block;margin-right:12px") for item in items),
+    )
 
 
 def _prose(text: str) -> str:

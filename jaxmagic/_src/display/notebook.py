@@ -6,6 +6,7 @@ hides a widget whose kernel has gone, which would only say "Error displaying wid
 """
 
 import base64
+import json
 import secrets
 import sys
 from dataclasses import replace
@@ -22,10 +23,10 @@ from jaxmagic._src.model.record import Finding, Record
 
 MIME_TYPE = "application/vnd.jaxmagic.report+json"
 
-# Together about 300 kB in the file, where base64 takes four bytes for three.
+# What one report may take of a notebook file. The copy gets what the text and the HTML leave.
+_ALL_BYTES = 295_000
 _TEXT_BYTES = 20_000
 _HTML_BYTES = 75_000
-_COPY_BYTES = 145_000
 
 
 def show(record: Record, *, text: bool = False, presentation: Presentation | None = None) -> None:
@@ -61,13 +62,15 @@ def saved_output(doc: Document, report_id: str, *, twinned: bool) -> dict[str, o
     if len(body.encode()) > _HTML_BYTES:
         body = html.preformatted(_clipped(plain, _HTML_BYTES // 6))
     name = f"jm-{report_id}"
-    dead_widget = f".jp-OutputArea-child:has(.{name})+.jp-OutputArea-child:not(:has(.jm-live))"
+    dead_widget = f".jp-OutputArea-child:has(>*>.{name})+:not(:has(.jm-live))"
     style = f"<style>{dead_widget}{{display:none!important}}</style>" if twinned else ""
     output: dict[str, object] = {
         "text/plain": plain,
         "text/html": f'<div class="{name}">{style}{body}</div>',
     }
-    if (packed := abridged(doc, _COPY_BYTES)) is not None:
+    spare_bytes = _ALL_BYTES - len(json.dumps(output, ensure_ascii=False).encode())
+    # Base64 takes four bytes for three.
+    if (packed := abridged(doc, spare_bytes * 3 // 4)) is not None:
         copy = {"id": report_id, "twinned": twinned, "packed": base64.b64encode(packed).decode()}
         output[MIME_TYPE] = copy
     return output

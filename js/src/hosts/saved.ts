@@ -2,7 +2,7 @@
 
 import { mount } from "../mount";
 import { fromBase64 } from "../wire";
-import { hide, twinClass } from "./twins";
+import { hide, staticOutput, twinClass } from "./twins";
 
 interface Saved {
   id: unknown;
@@ -13,9 +13,7 @@ interface Saved {
 
 export async function showSaved(node: HTMLElement, saved: Saved) {
   const twin = twinClass(saved.id);
-  const next = `.jp-OutputArea-child:has(.${twin}.jm-twinned)+.jp-OutputArea-child`;
   node.classList.add(twin);
-  node.classList.toggle("jm-twinned", saved.twinned === true);
-  node.append(hide(`${next}:not(:has(.jm-live))`));
+  if (saved.twinned === true) node.append(hide(`${staticOutput(twin)}+:not(:has(.jm-live))`));
   return mount(node, fromBase64(saved.packed));
 }

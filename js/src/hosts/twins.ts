@@ -6,6 +6,11 @@ export function twinClass(id: unknown): string {
   return `jm-${id}`;
 }
 
+/** The selector of JupyterLab's box around the static output. notebook.py has the same. */
+export function staticOutput(twin: string): string {
+  return `.jp-OutputArea-child:has(>.${twin},>*>.${twin})`;
+}
+
 export function hide(selectors: string): HTMLStyleElement {
   const style = document.createElement("style");
   style.textContent = `${selectors}{display:none!important}`;

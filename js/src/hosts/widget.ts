@@ -1,7 +1,7 @@
 // The live report. It has all its data, so it never waits for the kernel.
 
 import { mount } from "../mount";
-import { hide, twinClass } from "./twins";
+import { hide, staticOutput, twinClass } from "./twins";
 
 interface Model {
   get(name: "report_id"): string;
@@ -13,7 +13,10 @@ export default {
     const { buffer, byteOffset, byteLength } = model.get("packed");
     const twin = twinClass(model.get("report_id"));
     const unmount = await mount(el, new Uint8Array(buffer, byteOffset, byteLength));
-    const style = hide(`.${twin},.jp-OutputArea-child:has(.${twin}):not(:has(.jm-live))`);
+    // In JupyterLab, a copy of the notebook may be open too, and has no live widget to show.
+    const style = hide(
+      `${staticOutput(twin)}:has(+* .jm-live),.${twin}:not(.jp-OutputArea-child *)`,
+    );
     el.classList.add("jm-live");
     el.append(style);
     return () => {

@@ -2,7 +2,6 @@ import { figure, isNumber } from "../figures";
 import type { Column, Value } from "../model";
 import { colour } from "../palette";
 import { Python } from "../python";
-import { BAR_WIDTH } from "./layout";
 
 interface Props {
   column: Column;
@@ -24,7 +23,7 @@ export function CellContent({ column, value, scale, tint, remainder }: Props) {
       <>
         <span class={`figure ${value === 0 ? "zero" : ""}`}>{text}</span>
         {bar && (
-          <span class="bar" style={{ width: `${BAR_WIDTH}px` }}>
+          <span class="bar">
             {length > 0 && (
               <i style={{ width: `${100 * length}%`, background: colour(column.colour ?? tint) }} />
             )}

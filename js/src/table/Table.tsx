@@ -10,11 +10,14 @@ import { useSize } from "../size";
 import { VirtualList } from "../VirtualList";
 import { cell, disjoint, type Row, rowCount, type Sort, sum } from "./arrange";
 import { alignment, CellContent, largest } from "./Cell";
-import { fit, labelColumn, measure, type Slot, template } from "./layout";
+import { fit, fits, labelColumn, levels, measure, type Slot, template } from "./layout";
 import { useCursor, useRows } from "./state";
 import "./table.css";
 
 const INDENT = 14;
+const DEEPEST = 12;
+/** A group's label needs room for its swatch and its count too. */
+const GROUP_LEVELS = 6;
 const SCROLLBAR = 12;
 
 export function Table({ table }: { table: model.Table }) {
@@ -27,11 +30,15 @@ function FilledTable({ table }: { table: model.Table }) {
   const { roots, rows, matches, filter, sort, sortBy, group, setGroup, fold } = useRows(table);
   const cursor = useCursor(table, rows, fold);
   const nested = table.parents !== null || group !== null;
-  const measured = useMemo(
-    () => measure(table.columns, nested ? (group === null ? 3 : 6) * INDENT : 0),
-    [table, nested, group],
-  );
-  const slots = fit(table.columns, measured, width - SCROLLBAR);
+  const [roomy, narrow] = useMemo(() => {
+    const indent = INDENT * (group === null ? levels(table.parents, DEEPEST) : GROUP_LEVELS);
+    return [measure(table.columns, indent), measure(table.columns, indent, "tight")];
+  }, [table, group]);
+  const room = width - SCROLLBAR;
+  const tight = !fits(fit(table.columns, roomy, room), room);
+  const slots = tight
+    ? narrow.filter((slot) => !table.columns[slot.column].detail)
+    : fit(table.columns, roomy, room);
   const scales = useMemo(() => {
     const free = rowCount(table) - table.pinned || table.pinned;
     return table.columns.map(({ bar, values, unit, summed }, column) => {
@@ -43,7 +50,7 @@ function FilledTable({ table }: { table: model.Table }) {
   }, [table, group, roots]);
   const look = { table, slots, scales, nested, fold };
   return (
-    <div class="table" ref={ref} style={{ "--columns": template(slots) }}>
+    <div class={tight ? "table tight" : "table"} ref={ref} style={{ "--columns": template(slots) }}>
       {rowCount(table) > 1 && <Grouping table={table} group={group} setGroup={setGroup} />}
       <VirtualList
         role="treegrid"
@@ -172,7 +179,7 @@ function TableRow({ table, slots, scales, nested, row, selected, fold, click }: 
 }
 
 function Twisty({ row, fold }: { row: Row; fold(row: Row): void }) {
-  const style = { marginLeft: `${Math.min(row.depth, 12) * INDENT}px` };
+  const style = { marginLeft: `${Math.min(row.depth, DEEPEST) * INDENT}px` };
   if (!row.node.children) return <span class="twisty" style={style} />;
   function onClick(event: MouseEvent) {
     event.stopPropagation();
