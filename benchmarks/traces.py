@@ -1,13 +1,15 @@
 """From trace bytes to a finished report, against a plain loop over `jax.profiler.ProfileData`."""
 
 import gc
+import statistics
+import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 
-from benchmarks.harness import Ratio, interleaved, main
+from benchmarks.harness import Ratio, main
 from jaxmagic._src.jax_compat import profiler
 from jaxmagic._src.readers.xspace import build_profile, read_trace
 
@@ -58,6 +60,13 @@ def report(data: bytes) -> int:
     return sum(op.calls or 0 for op in profile.ops if op.kind == "op")
 
 
+def cpu_seconds(action: Callable[[bytes], object], data: bytes) -> float:
+    """Both sides run on one thread, so this is their wall time on an idle machine."""
+    start = time.process_time()
+    action(data)
+    return time.process_time() - start
+
+
 def peak_bytes(data: bytes) -> int:
     """NumPy reports its arrays to tracemalloc."""
     gc.collect()
@@ -70,14 +79,15 @@ def peak_bytes(data: bytes) -> int:
 
 def measure() -> Iterator[Ratio]:
     per_event = []
-    for size, rounds in ((100_000, 9), (1_000_000, 3)):
+    for size, rounds in ((100_000, 9), (1_000_000, 5)):
         data = record(size)
         events = count_events(data)
         if report(data) != sum(calls for calls, _ in plain_loop(data).values()):
             raise SystemExit("the report and the plain loop count different calls")
-        ours, plain = interleaved(
-            lambda data=data: report(data), lambda data=data: plain_loop(data), rounds=rounds
-        )
+        samples = [
+            (cpu_seconds(report, data), cpu_seconds(plain_loop, data)) for _ in range(rounds)
+        ]
+        ours, plain = map(statistics.median, zip(*samples, strict=True))
         detail = f"{events:,} events: {ours * 1e3:.0f} ms against {plain * 1e3:.0f} ms"
         yield Ratio(
             f"speed-up over a ProfileData loop, {size:,} events", plain / ours, 5, None, detail

@@ -25,7 +25,7 @@ def traced_lines(programs: Iterable[tuple[str, Any]], locate: Locate) -> Traced:
         distinct = dict.fromkeys(map(walk.steps, jaxprs.get(name, {}).values()))
         return [list(steps) for steps in distinct if any(stack for _, stack in steps)]
 
-    return Traced(of_function, cache_is_on=bool(jax.config.jax_compilation_cache_dir))
+    return Traced(of_function, cache_is_on=bool(jax.config.values["jax_compilation_cache_dir"]))
 
 
 class _Walk:

@@ -183,8 +183,10 @@ class HloModule:
                 if called not in seen:
                     seen.add(called)
                     for each in called.instructions.values():
-                        nested = each.opcode in ("fusion", "call")
-                        (pending if nested else found).append(each)
+                        if each.opcode in ("fusion", "call", "while", "conditional"):
+                            pending.append(each)
+                        if each.opcode not in ("fusion", "call"):
+                            found.append(each)
         return found
 
     def stack(self, instruction: Instruction) -> tuple[Frame, ...]:
@@ -196,7 +198,8 @@ class HloModule:
 
     def frames(self, frame_id: int) -> tuple[Frame, ...]:
         if frame_id not in self._stacks:
-            frames, at = [], frame_id
+            frames: list[Frame] = []
+            at = frame_id
             while at in self.frame_table and len(frames) < len(self.frame_table):
                 frame, at = self.frame_table[at]
                 frames.append(frame)

@@ -117,7 +117,8 @@ def whole_parts(amounts: NDArray[np.float64], total: int) -> Ints:
     running = np.cumsum(np.maximum(amounts, 0))
     if not len(running) or running[-1] <= 0:
         return np.zeros(len(amounts), np.int64)
-    return np.diff(np.rint(running / running[-1] * total).astype(np.int64), prepend=0)
+    rounded: Ints = np.rint(running / running[-1] * total).astype(np.int64)
+    return np.diff(rounded, prepend=0)
 
 
 def _ranks(column: Indices) -> Ints:

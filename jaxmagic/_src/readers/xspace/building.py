@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from jaxmagic._src.model.profile import Module, Profile
 from jaxmagic._src.model.record import Environment
 from jaxmagic._src.readers.files import Progress
-from jaxmagic._src.readers.intervals import Ints, distinct, whole_parts
+from jaxmagic._src.readers.intervals import Ints, distinct
 from jaxmagic._src.readers.xspace import caveats, device_time
 from jaxmagic._src.readers.xspace.attribution import Callers, locate_anywhere
 from jaxmagic._src.readers.xspace.frames import Locate, Traced
@@ -55,8 +55,7 @@ def build_profile(
     modules, module_of_program = _modules(trace, sites, hlo_text)
     ops, op_of_site = op_table(tallies, trace.programs, module_of_program)
     lines, line_of_site = line_table(tallies)
-    run_compute_ns = np.bincount(work.run + 1, shares.compute_ps, len(trace.runs) + 1)[1:] / 1000
-    run_compute_ns = np.rint(run_compute_ns).astype(np.int64)
+    run_compute_ns = shares.by_group(work.run + 1, len(trace.runs) + 1)[1:]
     annotations, host_op = host_rows(host, kinds, trace.runs, run_compute_ns)
     host_op[host_op >= 0] += len(ops)
     jitted = np.zeros(len(trace.runs) + 1, bool)
@@ -165,8 +164,7 @@ def _tallies(
         runs = np.bincount(site[distinct(site, work.run)[0]], minlength=len(sites))
     device = np.zeros(len(sites), np.int32)
     device[site] = work.device
-    total_ns = (shares.total_ps + 500) // 1000
-    compute_ns = whole_parts(np.bincount(site, shares.compute_ps, len(sites)), total_ns).tolist()
+    compute_ns = shares.by_group(site, len(sites)).tolist()
     self_ps, total_ps = summed(shares.self_ps), summed(work.end_ps - work.start_ps)
     # The bytes of a kind of copy are known as one sum, which goes to the first of its sites.
     firsts = {each.op: each for each in reversed(sites)}

@@ -54,7 +54,7 @@ def describe(op: OpType, instruction: Instruction | None, inside: list[Instructi
             flops = sum(counts) if counts else None
             # A loop that runs as one op does not tell how often it turned.
             if "while" in opcodes:
-                flops, label = None, f"loop of {label}"
+                flops, label = None, f"loop of {label}" if label else "loop"
     elif found := _OPCODE_IN_TEXT.search(text := _LAYOUT.sub("", op.text)):
         shapes = f"-> {text[: found.start()]}"
         kind = str(op.stats.get("hlo_category", ""))

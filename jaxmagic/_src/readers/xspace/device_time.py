@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.model.profile import Device
-from jaxmagic._src.readers.intervals import Cover, Ints, groups, shares
+from jaxmagic._src.readers.intervals import Cover, Indices, Ints, groups, shares, whole_parts
 from jaxmagic._src.readers.xspace.trace import Trace
 from jaxmagic._src.readers.xspace.work import Work
 
@@ -20,6 +20,11 @@ class Shares:
     self_ps: Ints
     compute_ps: NDArray[np.float64]
     total_ps: int
+
+    def by_group(self, group: Indices, count: int) -> Ints:
+        """The nanoseconds of each group of events, which add up to the whole."""
+        sums = np.bincount(group, self.compute_ps, count).astype(np.float64)
+        return whole_parts(sums, (self.total_ps + 500) // 1000)
 
 
 def share_out(work: Work, counted: NDArray[np.bool_]) -> Shares:

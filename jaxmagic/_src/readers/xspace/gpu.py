@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.model.events import Lane
-from jaxmagic._src.readers.intervals import Ints, distinct, groups
+from jaxmagic._src.readers.intervals import Indices, Ints, distinct, groups
 from jaxmagic._src.readers.xspace.event_columns import ABSENT
 from jaxmagic._src.readers.xspace.launches import Launches, pair
 from jaxmagic._src.readers.xspace.planes import Plane
@@ -45,7 +45,7 @@ def _describe(
 ) -> tuple[list[tuple[str, int | None, str] | None], list[OpType], Ints]:
     """The distinct kernels of a device, each with its program and op, and each event's kernel."""
     stats = ("hlo_module", "program_id", "hlo_op", "name")
-    columns = [plane.type[rows], *(plane.stat(name, rows) for name in stats)]
+    columns: list[Indices] = [plane.type[rows], *(plane.stat(name, rows) for name in stats)]
     first, which = distinct(*columns)
     details = plane.stat("memcpy_details", rows)
     first_detail, detail = distinct(details)

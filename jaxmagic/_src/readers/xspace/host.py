@@ -153,4 +153,4 @@ def _doubles(host: Host, rows: Ints) -> Ints:
     rows = rows[np.lexsort((-end_ns[rows], host.start_ns[rows], host.thread[rows]))]
     outer, inner = rows[:-1], rows[1:]
     same = (host.name[outer] == host.name[inner]) & (host.thread[outer] == host.thread[inner])
-    return inner[same & (end_ns[inner] <= end_ns[outer])]
+    return inner.compress(same & (end_ns[inner] <= end_ns[outer]))

@@ -166,7 +166,7 @@ def line_table(tallies: Sequence[Tally]) -> tuple[tuple[Line, ...], NDArray[np.i
     for index, tally in enumerate(tallies):
         if tally.compute_ns is not None:
             place = tally.site.location
-            by_line.setdefault(place and (place.file, place.line), []).append(index)
+            by_line.setdefault((place.file, place.line) if place else None, []).append(index)
     found = [(_line([tallies[i] for i in indexes]), indexes) for indexes in by_line.values()]
     found.sort(key=lambda each: (each[0].location is None, -each[0].compute_ns))
     line_of_site = np.full(len(tallies), -1, np.int32)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -98,7 +99,7 @@ class Work:
     def joined(parts: Sequence["Work"]) -> "Work":
         if len(parts) == 1:
             return parts[0]
-        columns = {}
+        columns: dict[str, Any] = {}
         for each in fields(Work):
             none = np.zeros(0, np.int64 if each.name.endswith("_ps") else np.int32)
             columns[each.name] = np.concatenate([none, *(getattr(p, each.name) for p in parts)])
