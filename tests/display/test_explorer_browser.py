@@ -42,7 +42,7 @@ def test_pointing_at_a_line_lights_its_counterparts(window, report, tmp_path):
     root = window.open_report(report, tmp_path)
     expect(root.locator(".pane-title b")).to_have_text(["source", "optimised HLO"])
     root.get_by_role("button", name="jaxpr", exact=True).click()
-    lines(root, "optimised HLO", text="ROOT").get_by_label("Unfold").click()
+    lines(root, "optimised HLO", text="ROOT").first.get_by_label("Unfold").click()
 
     lines(root, "source", text="jnp.cos(h)").hover()
     expect(lines(root, "jaxpr", ".lit")).to_have_text([re.compile("= cos ")])

@@ -191,7 +191,9 @@ export function Explorer({ payload }: { payload: ExplorerPayload }) {
             </Toggle>
           ))}
         </span>
-        <span class="muted">{held ? "Esc lets go" : "Point at a line; click to hold it"}</span>
+        <span class="hint clip muted">
+          {held ? "Esc lets go" : "Point at a line; click to hold it"}
+        </span>
         <Controls {...{ metadata, setMetadata, query, setQuery }} />
       </div>
       <div class="panes">{ORDER.filter((kind) => open.includes(kind)).map(pane)}</div>

@@ -3,7 +3,7 @@
 import { useRef } from "preact/hooks";
 import { useSize } from "../size";
 import { neighbourhood, type Op } from "./dataflow";
-import type { Ir } from "./IrPane";
+import { contents, type Ir } from "./IrPane";
 
 const MOST_IN_LAYER = 5;
 const BOX_HEIGHT = 34;
@@ -73,7 +73,9 @@ export function Graph({ ir, centre, choose, detail }: Props) {
             <div class="clip">
               <b class="syntax-op">{op.label}</b> {names.join(", ")}
             </div>
-            <div class="clip muted">{[detail?.(op), type].filter(Boolean).join("  ")}</div>
+            <div class="clip muted">
+              {[detail?.(op), type, contents(ir, op.line)].filter(Boolean).join("  ")}
+            </div>
           </button>
         );
       })}

@@ -33,6 +33,20 @@ export function readIr(text: string, stage: Stage, inputs: Record<string, string
   return { listing, flow, names };
 }
 
+const PLUMBING = new Set(["parameter", "constant", "tuple", "get-tuple-element", "bitcast"]);
+const HEAVY = new Set<string | undefined>(["dot", "convolution"]);
+const MOST_CONTENTS = 4;
+
+/** What the fusion on a line holds, matmuls first, since its name often says nothing. */
+export function contents({ listing, flow }: Ir, line: number): string {
+  const first = listing.fused.get(line);
+  if (first === undefined) return "";
+  const labels = flow.ops.slice(first, listing.foldEnds[first]).map((op) => op?.label);
+  const kinds = [...new Set(labels)].filter((label) => label && !PLUMBING.has(label));
+  kinds.sort((a, b) => Number(HEAVY.has(b)) - Number(HEAVY.has(a)));
+  return kinds.slice(0, MOST_CONTENTS).join(", ") + (kinds.length > MOST_CONTENTS ? ", …" : "");
+}
+
 /** A line that is held, and the value on it whose uses are marked. */
 export interface Cursor {
   line: number;
@@ -110,7 +124,7 @@ export function IrPane({ ir, levels, follow, query, metadata, cursor, ...props }
   function name(line: number, word: string) {
     const named = flow.at(line, word);
     if (!named) return word;
-    const own = names.get(named);
+    const own = names.get(named) ?? (named.line === line && contents(ir, line));
     return (
       <button
         type="button"
