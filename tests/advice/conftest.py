@@ -46,7 +46,10 @@ class Advisor:
     def until_found(self, statement, code):
         """For findings that rest on times: a busy machine can blur those of one short run."""
         tries = (self.profiled(statement, code, warm=not again) for again in range(5))
-        return next(filter(None, tries), [])
+        for found in tries:
+            if any(finding.severity == "warning" for finding in found):
+                break
+        return found
 
 
 @pytest.fixture

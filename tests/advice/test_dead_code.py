@@ -69,6 +69,11 @@ DEAD = {
         "the value",
         "1 of its 1 matrix product",
     ),
+    "in a lambda that is itself assigned": (
+        "f = lambda ws, x: (x + 1, x @ x)[0]  # here",
+        "the value",
+        "1 of its 1 matrix product",
+    ),
     "no product": (
         """
         def f(ws, x):
@@ -116,6 +121,8 @@ CORRECT = {
     "grad of a scan": "jax.jit(jax.grad(lambda w, x: jax.lax.scan("
     "lambda h, _: (h @ w, (h @ w).sum()), x, length=3)[1].sum()))(ws[0], x)",
     "frozen layers": "jax.jit(lambda ws, x: [*ws[:2], ws[2] - jax.grad(loss_fn)(ws, x)[2]])(ws, x)",
+    "an initialiser": "jax.jit(lambda key, x: [w := jax.random.normal(key, (64, 64)), "
+    "x @ w @ w][0])(jax.random.key(0), x)",
     "a side effect": "jax.jit(lambda x: jax.debug.callback(id, x @ x))(x)",
     "library code": "jax.jit(lambda x: (jnp.linalg.solve(x, x), jnp.linalg.eigvalsh(x)))(x)",
     "grad of a solve": "jax.jit(jax.grad(lambda x: jnp.linalg.solve(x, x).sum()))(x)",

@@ -60,9 +60,11 @@ def arguments(function, parameter, trees):
 
 
 def test_the_page_and_the_source_have_the_same_codes():
-    trees = {path: ast.parse(path.read_text()) for path in (ROOT / "jaxmagic").rglob("*.py")}
+    files = {path: path.read_text() for path in (ROOT / "jaxmagic").rglob("*.py")}
+    trees = {path: ast.parse(text) for path, text in files.items() if "inding(" in text}
     page = (ROOT / "docs" / "findings.md").read_text()
     rows = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| `")]
     assert all(len(row) == 3 for row in rows), "each row has a code, a trigger and a fix"
     listed = [code for row in rows for code in re.findall("`(.*?)`", row[0])]
-    assert sorted(listed) == sorted(codes_in(trees))
+    assert len(listed) == len(set(listed))
+    assert set(listed) == codes_in(trees)

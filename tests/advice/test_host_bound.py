@@ -1,3 +1,7 @@
+import pytest
+
+pytestmark = [pytest.mark.slow, pytest.mark.versions]
+
 CODE = "host-bound"
 
 
@@ -7,11 +11,11 @@ def test_many_tiny_eager_ops(advisor):
             return jnp.tanh(row * 2).sum()
         def scores(rows):
             return [score(row) for row in rows]
-        rows, batched = jnp.ones((200, 4)), jax.jit(jax.vmap(score))
+        rows, batched = jnp.ones((60, 4)), jax.jit(jax.vmap(score))
     """)
     (finding,) = advisor.until_found("scores(rows)", CODE)
     assert finding.locations[0].text == "return jnp.tanh(row * 2).sum()"
-    assert 600 <= int(finding.message.split()[2].replace(",", "")) <= 1000
+    assert 180 <= int(finding.message.split()[2].replace(",", "")) <= 300
     assert "`jax.vmap`" in finding.fix
     for fixed in ("jax.vmap(score)(rows)", "jax.lax.map(score, rows)", "batched(rows)"):
         assert advisor.profiled(fixed, CODE) == []
@@ -30,8 +34,8 @@ def test_many_calls_of_a_tiny_jitted_function(advisor):
 
 def test_calls_with_very_many_arrays(advisor):
     advisor.define("""
-        leaves = list(jnp.ones((600, 2)))
-        first, stacked = jax.jit(lambda leaves: leaves[0] + 1), jnp.stack(leaves)
+        leaves = jax.device_put(list(np.ones((600, 2))))
+        first, stacked = jax.jit(lambda leaves: leaves[0] + 1), jnp.ones((600, 2))
     """)
     (finding,) = advisor.until_found("for _ in range(100):\n    first(leaves)", CODE)
     assert "with 600 arrays" in finding.message
@@ -91,6 +95,26 @@ def test_slow_loading_is_named_inside_the_function_and_each_fix_settles_it(advis
         costs = (advisor.profiled(fixed, CODE) for _ in range(3))
         assert any(all("background" not in f.fix for f in found) for found in costs)
     advisor.define("pool.shutdown()")
+
+
+def test_slow_python_around_a_few_eager_ops_may_want_jit(advisor):
+    advisor.define("""
+        def apply(x):
+            for _ in range(12):
+                time.sleep(0.008)
+                x = x + 1
+            return x
+        x, jitted = jnp.ones(3), jax.jit(apply)
+    """)
+    (finding,) = advisor.until_found("apply(x)", CODE)
+    assert "12 or more ops" in finding.message
+    assert "`jax.jit`" in finding.fix
+    assert advisor.profiled("jitted(x)", CODE) == []
+
+
+def test_a_garbage_collection_is_not_blamed_on_the_line_that_it_fell_on(advisor):
+    advisor.define("import gc\nheap, x = [[] for _ in range(200_000)], jnp.ones(3)")
+    assert advisor.profiled("x + 1; gc.collect()", CODE) == []
 
 
 def test_eager_ops_that_are_large_are_no_fault(advisor):

@@ -49,6 +49,18 @@ def test_a_large_state_needs_a_second_buffer_though_nothing_is_copied(advisor):
     assert advisor.watched("step = jax.jit(decay, donate_argnums=0)\nstate = step(state)") == []
 
 
+def test_updates_outside_jit(advisor):
+    advisor.define("""
+        rows = jnp.zeros((8192, 256))
+        put = jax.jit(lambda rows, i: rows.at[i].set(1), donate_argnums=0)
+    """)
+    loop = "for i in range(8):\n    rows = "
+    (finding,) = advisor.until_found(loop + "rows.at[i].set(1)", CODE)
+    assert "(float32[8192,256], 8.00 MiB): 8 times" in finding.message
+    assert advisor.profiled(loop + "put(rows, i)", CODE) == []
+    assert advisor.profiled("rows = rows.at[0].set(1)", CODE, warm=False) == []
+
+
 def test_under_nnx_jit(advisor):
     advisor.define("""
         from flax import nnx
@@ -69,7 +81,8 @@ def test_under_filter_jit(advisor):
     advisor.define("""
         import equinox as eqx
         put = lambda rows: rows.at[0].set(1)
-        rows, step, fixed = jnp.zeros((2048, 256)), eqx.filter_jit(put), eqx.filter_jit(put, donate="all")
+        rows = jnp.zeros((2048, 256))
+        step, fixed = eqx.filter_jit(put), eqx.filter_jit(put, donate="all")
     """)
     (finding,) = advisor.watched("rows = step(rows)", CODE)
     assert 'donate="all"' in finding.fix

@@ -2,6 +2,8 @@ import pytest
 
 from jaxmagic._src.model import units
 
+pytestmark = [pytest.mark.slow, pytest.mark.versions]
+
 CODE = "saved-residuals"
 
 LOOP = """

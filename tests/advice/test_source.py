@@ -17,6 +17,7 @@ pytestmark = pytest.mark.pure
         ("self.cache = f(self.cache)", ["self"]),
         ("s['k'] = f(s['k'])", ["s"]),
         ("a = f(\n    x,\n    a,\n)", ["a"]),
+        ("a = a.at[i].add(1)", ["a"]),
         ("b = f(a)", []),
         ("a = a + f(x)", []),
         ("self.out = f(self.cache)", []),

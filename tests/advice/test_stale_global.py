@@ -106,7 +106,8 @@ def test_globals_that_have_not_changed_and_static_values_draw_nothing(advisor):
         scale, table, x = float("nan"), np.arange(3.0), jnp.ones(3)
         @partial(jax.jit, static_argnums=1)
         def f(x, n):
-            return x * scale + table * n + jax.random.normal(jax.random.key(0)) + jnp.array([1, 2, 3])
+            x = x * scale + table * n
+            return x + jax.random.normal(jax.random.key(0)) + jnp.array([1, 2, 3])
         f(x, 1), f(x, 2)
         table = table.copy()
     """)

@@ -80,7 +80,7 @@ def test_either_fix_keeps_the_cond(advisor):
 SILENT = {
     "cheap branches": "lambda m: jax.vmap(lambda v: jax.lax.cond(v > 0, jnp.sin, jnp.cos, v))"
     "(m.ravel())",
-    "costly work before the cond": "lambda m: jax.lax.cond(m[0, 0] > 0, jnp.sin, jnp.cos, refine(m))",
+    "a costly operand": "lambda m: jax.lax.cond(m[0, 0] > 0, jnp.sin, jnp.cos, refine(m))",
     "a costly predicate": "lambda m: jax.lax.cond(refine(m).sum() > 0, jnp.sin, jnp.cos, m)",
     "a where": "lambda m: jnp.where(m[0, 0] > 0, refine(m), m)",
 }

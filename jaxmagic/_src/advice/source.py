@@ -103,6 +103,8 @@ class Sources:
 
     def unused_targets(self, location: Location) -> list[str]:
         """The names that a line assigns and its function never reads."""
+        if (location.function or "").endswith(("<lambda>", "<module>")):
+            return []
         assignments = (n for n in self._enclosing(location) if isinstance(n, ast.Assign))
         targets = [n for a in assignments for t in a.targets for n in _names(t, ast.Store)]
         read = set(_names(self._function(location), ast.Load))
@@ -125,16 +127,20 @@ class Sources:
         return calls == 1 and not any(isinstance(node, _LOOPS) for node in ast.walk(tree))
 
     def rebound(self, location: Location) -> list[str]:
-        """The variables that a line both passes to a call and assigns, as in `a = f(a)`."""
+        """The variables that a line replaces, as in `a = f(a)` and `a = a.at[i].set(v)`."""
         found = []
         for node in self._enclosing(location):
             if isinstance(node, ast.Assign):
                 calls = (n for n in ast.walk(node.value) if isinstance(n, ast.Call))
                 given = (a for call in calls for a in (*call.args, *call.keywords))
+                indexed = (n for n in ast.walk(node.value) if isinstance(n, ast.Attribute))
+                updated = {ast.unparse(n.value) for n in indexed if n.attr == "at"}
                 passed = {ast.unparse(read) for argument in given for read in _reads(argument)}
                 targets = (n for target in node.targets for n in ast.walk(target) if _path(n))
                 stored = (n for n in targets if isinstance(getattr(n, "ctx", None), ast.Store))
-                found += (_root(target) for target in stored if ast.unparse(target) in passed)
+                found += (
+                    _root(target) for target in stored if ast.unparse(target) in passed | updated
+                )
         return found
 
     def outside_reads(self, location: Location, *, whole_function: bool = False) -> list[ast.expr]:

@@ -22,11 +22,20 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         if total < _LEAST_WORK or program.under_grad:
             continue
         live = needed(graph)
+        if _is_initialiser(graph, live):
+            continue
         dead = set(range(len(graph.nodes))) - live
         ends = _unused_values(program, dead, live)
         wasted = ancestors(graph, ends) & dead
         if work(graph, wasted) >= max(_LEAST_WORK, _LEAST_SHARE * total):
             yield _finding(evidence, program, ends, wasted, live)
+
+
+def _is_initialiser(graph: Graph, live: set[int]) -> bool:
+    """`jit(model.init)` traces a forward pass for its shapes alone, and returns random weights."""
+    kept = [graph.nodes[index] for index in live]
+    data = (node for node in kept if node.primitive == "argument" and "float" in node.type.dtype)
+    return any(node.primitive == "random_bits" for node in kept) and not any(data)
 
 
 def _returns_its_state(program: ProgramSummary) -> bool:

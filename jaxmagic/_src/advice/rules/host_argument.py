@@ -7,7 +7,7 @@ from jaxmagic._src.advice.evidence import Evidence, compute_ns
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import HostArgument, ProgramSummary
 
-_LEAST_SHARE, _LEAST_SHARE_IF_ABOVE_COMPUTE = 0.1, 0.03
+_LEAST_SHARE, _LEAST_SHARE_IF_ABOVE_COMPUTE = 0.1, 0.01
 _LEAST_NS = 200_000
 _LARGE_BYTES = 4 << 20
 # The ops behind `jnp.asarray`, which is the remedy.

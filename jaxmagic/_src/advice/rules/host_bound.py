@@ -17,7 +17,7 @@ _RATIO, _RATIO_IF_COMPILING = 3, 10
 _LEAST_SHARE = 0.4
 _LEAST_WRAPPER_NS, _LEAST_WRAPPER_CALL_NS = 500_000, 100_000
 _MANY_CALLS, _LEAST_CALLS_NS = 100, 2_000_000
-_MANY_LEAVES = 500
+_SOME_CALLS, _MANY_LEAVES = 10, 500
 _MOST_CALL_NS, _MOST_LEAF_NS, _MOST_EAGER_NS, _MOST_WRAPPER_NS = (
     200_000,
     20_000,
@@ -137,14 +137,19 @@ def _walks(program: ProgramSummary) -> str:
     )
 
 
-def _eager_ops(host: _Host) -> Iterator[Finding]:
-    ops = host.evidence.eager_ops()
+def _eager_launches(ops: list[Op]) -> dict[Location, int]:
+    """By line. An op that only relabels its operand leaves no row, so there may be more."""
     by_line: dict[Location, dict[object, list[Op]]] = {}
     for op in ops:
         if op.location:
             programs = by_line.setdefault(op.location, {})
             programs.setdefault((op.program, op.module), []).append(op)
-    counts = {line: sum(map(launches, programs.values())) for line, programs in by_line.items()}
+    return {line: sum(map(launches, programs.values())) for line, programs in by_line.items()}
+
+
+def _eager_ops(host: _Host) -> Iterator[Finding]:
+    ops = host.evidence.eager_ops()
+    counts = _eager_launches(ops)
     calls, device_ns = sum(counts.values()), compute_ns(ops)
     if calls < _MANY_CALLS:
         return
@@ -185,11 +190,12 @@ def _python(host: _Host) -> Iterator[Finding]:
         message = f"Python on {lines_named} takes {wording.share(spent_ns, host.run_ns)}"
         if inside:
             message = f"Python takes {wording.share(spent_ns, host.run_ns)}, mostly on this line"
-        message += (
-            f". The device is busy for only {units.duration(busy_ns)}, so faster JAX code would "
-            "not help."
-        )
-        yield _finding(message, _PYTHON_FIX, wording.places(inside[:2], worst), spent_ns)
+        message += f". The device is busy for only {units.duration(busy_ns)}"
+        fix, eager = _PYTHON_FIX, sum(_eager_launches(host.evidence.eager_ops()).values())
+        if eager >= _SOME_CALLS:
+            message += f", with {eager:,} or more ops that run one by one, outside any jit"
+            fix = f"If this is JAX code, put it under `jax.jit`. If not: {fix[0].lower()}{fix[1:]}"
+        yield _finding(f"{message}.", fix, wording.places(inside[:2], worst), spent_ns)
 
 
 def _inside(evidence: Evidence, outer: Location) -> list[Location]:

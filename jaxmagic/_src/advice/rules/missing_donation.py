@@ -11,12 +11,39 @@ from jaxmagic._src.model.summary import ProgramSummary, Replaced
 _LEAST_SHARE = 0.2
 # Where nothing is copied, donating saves memory alone.
 _WORTH_A_NOTE_BYTES, _LARGE_BYTES = 8 << 20, 32 << 20
+_UPDATES, _MANY_UPDATES = ("scatter", "dynamic_update_slice"), 5
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for program in evidence.own_programs:
         if program.replaced and not program.under_grad:
             yield from _judge(evidence, program)
+    for program in evidence.programs:
+        if program.builtin and program.call_site:
+            yield from _eager_update(evidence, program, program.call_site)
+
+
+def _eager_update(evidence: Evidence, program: ProgramSummary, site: Location) -> Iterator[Finding]:
+    """`a = a.at[i].set(v)` outside jit, again and again."""
+    updates = (node for node in program.graph.nodes if node.primitive.startswith(_UPDATES))
+    array = next((node.type for node in updates if not node.stack), None)
+    if array is None or array.nbytes < limits.COPY_BYTES or not evidence.code.rebound(site):
+        return
+    calls, cost_ns = evidence.calls(program), compute_ns(evidence.ops(program))
+    if evidence.warm_ns or (
+        calls >= _MANY_UPDATES and cost_ns >= _LEAST_SHARE * (evidence.run_ns or 0)
+    ):
+        time = f": {calls:,} times, in {units.duration(cost_ns)}" if cost_ns else ""
+        yield Finding(
+            code="missing-donation",
+            severity="warning",
+            message=f"Outside jit, this update copies the whole array ({wording.sized(array)})"
+            f"{time}.",
+            fix="Make the update in a jitted function, and give `jax.jit` the array's position as "
+            "`donate_argnums`.",
+            locations=(site,),
+            cost_ns=cost_ns or None,
+        )
 
 
 def _nbytes(arguments: list[Replaced]) -> int:
