@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from jaxmagic._src.jax_compat.private import Private
 
 _SHARDS_KEPT = "shards that were looked at stay listed in jax.live_arrays(), at no cost in memory"
@@ -16,6 +18,14 @@ _ASSIGNMENT = Private(
     "jax._src.lib:_jax.CompiledMemoryStats.serialized_buffer_assignment_proto",
     lost="the buffers at a program's peak are unknown",
 )
+
+# Asked for its address, an array of an older JAX keeps a shard, which `jax.live_arrays()` lists.
+ADDRESS_NEEDS_SHARD = jax.__version_info__ < (0, 10)
+
+
+def backing(value: Any) -> Any:
+    """The array that has the buffers: a typed key only wraps it."""
+    return getattr(value, "_base_array", value)
 
 
 def shard_reader() -> Callable[[Any], list[Any]]:
@@ -36,6 +46,11 @@ def assignment(executable: Any) -> tuple[bytes, bytes] | None:
         return None
     module = executable.xla_extension_executable().hlo_modules()[0]
     return module.as_serialized_hlo_module_proto(), plan
+
+
+def compiled_from(lowering: Any) -> Any:
+    """The executable that a lowering has been compiled to, or None. Compiles nothing."""
+    return getattr(lowering, "_executable", None)
 
 
 def made_at(traceback: Any) -> list[tuple[str, int, str]]:

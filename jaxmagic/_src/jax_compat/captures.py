@@ -3,13 +3,14 @@
 import gc
 import types
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
 
 from jaxmagic._src.jax_compat import origins
+from jaxmagic._src.jax_compat.allocation import backing
 
 # A function's file, first line and name.
 Definition = tuple[str, int, str]
@@ -25,57 +26,66 @@ class Capture(NamedTuple):
 
 def captures(arrays: Collection[int]) -> list[Capture]:
     """Where the arrays with these ids are constants of a jaxpr that is still alive."""
-    traces = [value for value in gc.get_objects() if type(value) is core.ClosedJaxpr]
+    traces = list(_traces())
     found = [
-        (trace, key, equation) for trace in traces for key, equation in _constants(trace, arrays)
+        (jaxpr, key, equation)
+        for jaxpr, consts in traces
+        for key, equation in _constants(jaxpr, consts, arrays)
     ]
-    callers = _callers(traces) if found else {}
+    callers = _callers([jaxpr for jaxpr, _ in traces]) if found else {}
     return [
-        Capture(key, _functions(trace, callers), equation and equation.source_info.traceback)
-        for trace, key, equation in found
+        Capture(key, _functions(jaxpr, callers), equation and equation.source_info.traceback)
+        for jaxpr, key, equation in found
     ]
 
 
-def _constants(trace: Any, arrays: Collection[int]) -> Iterator[tuple[int, Any]]:
-    equations = trace.jaxpr.eqns
-    for variable, value in zip(trace.jaxpr.constvars, trace.consts, strict=False):
-        if (key := _buffer_id(value)) in arrays:
-            yield key, next((e for e in equations if any(v is variable for v in e.invars)), None)
-    for equation in () if origins.embeds_constants() else equations:
+def _traces() -> Iterator[tuple[Any, Sequence[Any]]]:
+    """Each jaxpr with its constants. For a loop's body, older JAX caches the two in a tuple."""
+    closed, bare = core.ClosedJaxpr, core.Jaxpr
+    for value in gc.get_objects():
+        if type(value) is closed:
+            yield value.jaxpr, value.consts
+        elif type(value) is tuple and len(value) > 1:
+            jaxpr, consts = value[:2]
+            if type(jaxpr) is bare and type(consts) is list:
+                yield jaxpr, consts
+
+
+def _constants(
+    jaxpr: Any, consts: Sequence[Any], arrays: Collection[int]
+) -> Iterator[tuple[int, Any]]:
+    for variable, value in zip(jaxpr.constvars, consts, strict=False):
+        if (key := id(backing(value))) in arrays:
+            yield key, next((e for e in jaxpr.eqns if any(v is variable for v in e.invars)), None)
+    for equation in () if origins.embeds_constants() else jaxpr.eqns:
         for variable in equation.invars:
-            if (key := _buffer_id(getattr(variable, "val", None))) in arrays:
+            if (key := id(backing(getattr(variable, "val", None)))) in arrays:
                 yield key, equation
 
 
-def _buffer_id(value: object) -> int:
-    """A typed key wraps the array that has the buffers."""
-    return id(getattr(value, "_base_array", value))
-
-
-def _callers(traces: list[Any]) -> Mapping[int, list[Any]]:
-    """By the id of a trace, the traces that call it."""
+def _callers(jaxprs: list[Any]) -> Mapping[int, list[Any]]:
+    """By the id of a jaxpr, those of `jaxprs` that call it with its constants."""
     callers = defaultdict(list)
-    for trace in traces:
-        pending = [trace.jaxpr]
+    for outer in jaxprs:
+        pending = [outer]
         for jaxpr in pending:
-            for equation in jaxpr.eqns:
-                for value in equation.params.values():
-                    for inner in value if type(value) is tuple else (value,):
-                        if type(inner) is core.ClosedJaxpr:
-                            callers[id(inner)].append(trace)
-                        elif type(inner) is core.Jaxpr:
-                            pending.append(inner)
+            for value in (value for equation in jaxpr.eqns for value in equation.params.values()):
+                for inner in value if type(value) is tuple else (value,):
+                    if type(inner) is core.ClosedJaxpr:
+                        callers[id(inner.jaxpr)].append(outer)
+                    elif type(inner) is core.Jaxpr:
+                        pending.append(inner)
     return callers
 
 
-def _functions(trace: Any, callers: Mapping[int, list[Any]]) -> tuple[Definition, ...]:
-    chain, seen = [trace], {id(trace)}
+def _functions(jaxpr: Any, callers: Mapping[int, list[Any]]) -> tuple[Definition, ...]:
+    chain, seen = [jaxpr], {id(jaxpr)}
     for link in chain:
         for caller in callers.get(id(link), ()):
             if id(caller) not in seen:
                 seen.add(id(caller))
                 chain.append(caller)
-    definitions = (origins.definition_of(link.jaxpr.debug_info) for link in chain)
+    definitions = (origins.definition_of(link.debug_info) for link in chain)
     return tuple(dict.fromkeys(filter(None, definitions)))
 
 

@@ -114,6 +114,8 @@ class Memory(Record):
 
     peak_bytes: int | None = None
     peak_method: str | None = None
+    # The program whose plan gives `peak_bytes`, where the measurement missed it.
+    peak_planned_by: str | None = None
     usage: Usage | None = None
     start_bytes: int | None = None
     created_bytes: int | None = None

@@ -58,6 +58,7 @@ def test_under_an_earlier_peak_there_are_only_bounds():
     found = measured([device], lambda: (device.hold(8 * MIB), device.spike(20 * MIB)))
     assert (found.nbytes, found.bounded, max(found.usage.bytes)) == (8 * MIB, True, 8 * MIB)
     assert "bounds it at 64.0 MiB" in found.method
+    assert [found.raised_to(n * MIB, "f").nbytes // MIB for n in (4, 20, 99)] == [8, 20, 8]
 
 
 def test_a_sample_that_reaches_the_earlier_peak_is_exact():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxmagic
-from jaxmagic._src.jax_compat import dispatch
+from jaxmagic._src.jax_compat import dispatch, fence
 from jaxmagic._src.measure.memory import heap
 from tests.support.programs import program
 
@@ -74,6 +74,27 @@ def test_an_ahead_of_time_program_is_planned_and_its_donation_seen():
     assert sizes(run.report.donated) == sizes(run.report.created) == {"x": 200}
 
 
+def test_an_eager_ops_buffer_is_on_the_line_that_ran_it_this_time():
+    x = jnp.ones((33, 7))
+    jnp.sin(x)
+    with jaxmagic.track_memory() as run:
+        y = jnp.sin(x)
+    (plan,) = run.report.programs
+    (output,) = [buffer for buffer in plan.buffers if buffer.role == "output"]
+    assert (output.bytes, output.location.text) == (y.nbytes, "y = jnp.sin(x)")
+
+
+def test_an_interrupt_in_the_last_wait_still_gives_the_report(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    threads = threading.enumerate()
+    with pytest.raises(KeyboardInterrupt), jaxmagic.track_memory() as run:
+        x = jnp.ones(3)
+        monkeypatch.setattr(fence, "wait", interrupted)
+    assert sizes(run.report.created) == {"x": x.nbytes} and threading.enumerate() == threads
+
+
 def test_tracking_keeps_no_array_and_no_thread():
     threads = threading.enumerate()
     with jaxmagic.track_memory() as run:
@@ -86,6 +107,8 @@ def test_tracking_keeps_no_array_and_no_thread():
 
 
 @needs_heap
+@pytest.mark.slow
+@pytest.mark.versions
 @pytest.mark.parametrize("jitted", [False, True])
 def test_a_known_temporary_is_measured(jitted):
     """The product is 8192 x 8192 float32, which is 256 MiB."""
@@ -102,7 +125,24 @@ def test_a_known_temporary_is_measured(jitted):
     assert report.peak_bytes == pytest.approx(256 * MIB, rel=0.15)
     assert max(report.usage.bytes) == report.peak_bytes and report.usage.bytes[-1] < 32 * MIB
     assert list(report.usage.time_ns) == sorted(report.usage.time_ns)
-    assert report.created == () and "heap" in report.peak_method
+    assert report.created == () and report.peak_planned_by is None
+
+
+def test_a_spike_that_the_samples_miss_is_taken_from_the_plan_and_marked(monkeypatch):
+    monkeypatch.setattr(heap, "gauge", lambda: int)
+
+    @jax.jit
+    def spike(x):
+        return (x @ x.T).argmax(axis=1)
+
+    x, old = jnp.ones((2048, 2)), jnp.ones(MIB)
+    with jaxmagic.track_memory() as run:
+        del old
+        spike(x)
+    report = run.report
+    assert report.peak_bytes == pytest.approx((16 - 4) * MIB, rel=0.02)
+    assert (report.peak_planned_by, report.estimated) == ("spike", ("peak_bytes",))
+    assert "Planned peak at least +12.0 MiB" in str(report)
 
 
 def test_without_a_peak_the_report_says_why(monkeypatch):
@@ -114,6 +154,8 @@ def test_without_a_peak_the_report_says_why(monkeypatch):
     assert "glibc" in report.unknown["peak_bytes"] and "Measured" not in str(report)
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 def test_the_scan_case_shows_its_big_buffers_and_their_line(shell):
     case = program("scan_residuals")
     shell.run(case.source)

@@ -80,7 +80,8 @@ def _of_code(record: Memory, live_tabs: list[v.Tab]) -> v.View:
     headline = f"Live arrays {change}"
     if record.peak_bytes is not None:
         bound = "at least " if "peak_bytes" in record.estimated else ""
-        headline = f"Measured peak {bound}{_signed(record.peak_bytes)}, live arrays {change}"
+        source = "Planned" if record.peak_planned_by else "Measured"
+        headline = f"{source} peak {bound}{_signed(record.peak_bytes)}, live arrays {change}"
     kinds = [
         ("created", record.created, record.created_bytes, "New arrays that are still alive."),
         ("freed", record.freed, record.freed_bytes, "Alive at the start, and gone now."),
@@ -105,12 +106,15 @@ def _peak_tabs(record: Memory) -> list[v.Tab]:
     blocks: list[v.Block] = []
     if record.usage:
         curve = v.Curve("in use above the start", record.usage.time_ns, record.usage.bytes)
-        level = ("peak", record.peak_bytes) if record.peak_bytes else None
+        label = "planned peak" if record.peak_planned_by else "peak"
+        level = (label, record.peak_bytes) if record.peak_bytes else None
         blocks.append(v.Series([curve], "ns", "bytes", level=level))
     if record.peak_method:
-        note = f"Measured from {record.peak_method}."
+        note = f"The peak is from {record.peak_method}."
         if record.environment.backend == "cpu" and any(c.count for c in record.compiles):
-            note += " It includes the compiler's own memory: run the code again to leave that out."
+            note += (
+                " The heap includes the compiler's memory: run the code again to leave that out."
+            )
         blocks.append(v.Note(note))
     opened = [program for program in record.programs if program.buffers]
     if program := next((p for p in opened if p.failed), opened[0] if opened else None):

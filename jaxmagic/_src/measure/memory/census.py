@@ -100,7 +100,7 @@ class Census:
         form = Form(arrays[0].shape, str(arrays[0].dtype), placement.device, placement.sharding)
         memories = [self._owners[name] for name in placement.memories]
         before = list(map(len, memories))
-        if placement.sharding is None:
+        if placement.sharding is None and not allocation.ADDRESS_NEEDS_SHARD:
             self._count_whole(arrays, form, memories[0], shard_bytes)
         else:
             self._count_shards(arrays, form, memories, shard_bytes)

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from jaxmagic._src.jax_compat.allocation import backing
 from jaxmagic._src.measure.memory.census import settled
 from jaxmagic._src.measure.memory.survey import Survey
 from jaxmagic._src.model.memory import LiveArray
+
+_MOST_FOLLOWED = 2000
 
 
 class Changes(NamedTuple):
@@ -32,6 +35,11 @@ class Baseline:
             for index, entry in enumerate(survey.census.entries)
             for array in entry.arrays
         }
+        self._large = [
+            (weakref.ref(entry.arrays[0]), entry.nbytes)
+            for entry in survey.census.entries[:_MOST_FOLLOWED]
+        ]
+        self._small_bytes = sum(row.bytes for row in self.rows[_MOST_FOLLOWED:])
         self._donated: set[int] = set()
         self._undonated = Counter((row.shape, row.dtype) for row in self.rows)
 
@@ -39,10 +47,14 @@ class Baseline:
         reference, index = self._arrays.get(id(array), (None, None))
         return index if reference is not None and reference() is array else None
 
+    def most_freed(self) -> int:
+        """A quick upper bound on the bytes of the start's arrays that have gone by now."""
+        arrays = ((reference(), nbytes) for reference, nbytes in self._large)
+        return self._small_bytes + sum(n for a, n in arrays if a is None or a.is_deleted())
+
     def note_donated(self, arguments: Iterable[Any]) -> bool:
         """Note a call's donated arguments. Returns whether a like call could take more of ours."""
-        # A typed key wraps the array that has the buffers.
-        arrays = [getattr(argument, "_base_array", argument) for argument in arguments]
+        arrays = list(map(backing, arguments))
         for array in arrays:
             index = self._index(array)
             if index is not None and index not in self._donated and array.is_deleted():

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxmagic._src.jax_compat.allocation import allocator_stats
@@ -20,6 +20,10 @@ _MOST_POINTS = 1000
 # XLA frees a program's buffers on a thread of its own, a moment after the results are ready.
 _SETTLING_S = 0.025
 _NOTABLE_BYTES = 1 << 20
+# With longer between readings, a small program may well start and end unseen.
+_FINE_NS = 5_000_000
+# Filling more than this takes too long to go unseen.
+_MOST_UNSEEN_BYTES = 1 << 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +32,23 @@ class Peak:
 
     nbytes: int | None = None
     method: str
-    # Whether the allocator's counter says that the true peak may lie above.
+    # Whether `nbytes` is only a lower bound, and the most that the true peak could be.
     bounded: bool = False
+    ceiling: int | None = None
+    # The program whose plan gave `nbytes`, as the samples had missed it.
+    planned_by: str | None = None
     usage: Usage | None = None
     by_device: dict[str, int] = field(default_factory=dict)
+
+    def raised_to(self, floor: int, program: str) -> "Peak":
+        """This peak, given that `program` cannot have run with less than `floor` above the start."""
+        if self.nbytes is None or not self.nbytes + _NOTABLE_BYTES < floor <= (self.ceiling or 0):
+            return self
+        method = (
+            f"the compiler's plan for `{program}`, which came and went between two readings of "
+            f"{self.method}. Those show {units.size(self.nbytes)}"
+        )
+        return replace(self, nbytes=floor, method=method, bounded=True, planned_by=program)
 
 
 class Curve:
@@ -69,20 +86,25 @@ class Sampler:
         self._stop = threading.Event()
         self._reading = threading.Lock()
         self._thread = threading.Thread(target=self._poll, name="jaxmagic-memory", daemon=True)
-        self._looks = 0
+        self._samples = self.interval_ns = 0
+        self.usage: Usage | None = None
         self._start = self._settled()
         self.rises = [0] * len(self._start)
         self._start_ns = time.perf_counter_ns()
 
     def __enter__(self) -> None:
-        self._thread.start()
+        try:
+            self._thread.start()
+        except BaseException:  # An interrupt, after which there is no `__exit__`.
+            self._stop.set()
+            raise
 
     def __exit__(self, *error: object) -> None:
         self._stop.set()
         self._thread.join()
         self._sample()
         end_ns = time.perf_counter_ns() - self._start_ns
-        self.interval_ns = end_ns // (self._looks + 1)
+        self.interval_ns = end_ns // self._samples
         self.usage = self._curve.usage(end_ns, self._above_start(self._settled()))
 
     @contextmanager
@@ -107,6 +129,7 @@ class Sampler:
 
     def _sample(self) -> int:
         level = self._above_start(self._read())
+        self._samples += 1
         self._curve.add(time.perf_counter_ns() - self._start_ns, level)
         return level
 
@@ -114,7 +137,6 @@ class Sampler:
         due, alarm = 0.0, 0
         while self._start and not self._stop.wait(_INTERVAL_S):
             with self._reading:
-                self._looks += 1
                 hint = self._hint()
                 if hint > alarm or time.perf_counter() >= due:
                     before = time.thread_time()
@@ -143,8 +165,14 @@ class PeakMeter:
             return self._device_peak(accelerators)
         if self._heap is None:
             return Peak(method="on a CPU it needs Linux, with the `malloc` of glibc 2.33 or later")
-        method = f"the whole process's heap, {self._sampled()}"
-        return Peak(nbytes=self.sampler.rises[0], method=method, usage=self.sampler.usage)
+        (rise,) = self.sampler.rises
+        return Peak(
+            nbytes=rise,
+            method=f"the whole process's heap, {self._sampled()}",
+            bounded=self.sampler.interval_ns > _FINE_NS,
+            ceiling=rise + _MOST_UNSEEN_BYTES,
+            usage=self.sampler.usage,
+        )
 
     def _sampled(self) -> str:
         return f"sampled every {units.duration(self.sampler.interval_ns)} on average"
@@ -174,6 +202,7 @@ class PeakMeter:
             nbytes=low,
             method=method + (", on the device where it is highest" if len(devices) > 1 else ""),
             bounded=not exact,
+            ceiling=ceiling,
             usage=self.sampler.usage if self._polled else None,
             by_device=lows,
         )

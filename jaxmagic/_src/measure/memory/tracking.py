@@ -32,7 +32,7 @@ class Tracker:
         self._result: object = None
         self._growth: Growth | None = None
         self._waiting = False
-        self._programs, self._watch = Programs(), ProgramWatch()
+        self._watch = ProgramWatch()
         self._notes: list[Finding] = []
         self._unknown: dict[str, str] = {}
 
@@ -42,6 +42,7 @@ class Tracker:
         capture, error = Capture(), None
         self._wait()
         self._baseline = Baseline()
+        self._programs = Programs(self._baseline.most_freed)
         self._meter = PeakMeter(_devices())
         stack = ExitStack()
         with stack:
@@ -58,10 +59,13 @@ class Tracker:
                 raise
             finally:
                 try:
+                    # An interrupt may well come here, in the wait for what the code launched.
                     stack.close()
-                    capture.record = self._record(log, error)
                 finally:
-                    self._result = error = None
+                    try:
+                        capture.record = self._record(log, error)
+                    finally:
+                        self._result = error = None
 
     def run(self, code: Callable[[], object], runs: int | None = None) -> object:
         """Call `code` once, or `runs` times to find what grows, and return its last value."""
@@ -110,6 +114,8 @@ class Tracker:
             survey = Survey(result=self._result, error=error)
         created, freed, donated = self._baseline.changes(survey)
         shortage = _shortage(error, survey, created)
+        if self._programs.floors and not shortage:
+            peak = peak.raised_to(*max(self._programs.floors))
         record = replace(
             _with_peak(survey.record(), peak),
             start_bytes=sum(row.bytes for row in self._baseline.rows),
@@ -142,6 +148,7 @@ def _with_peak(record: Memory, peak: Peak) -> Memory:
         record,
         peak_bytes=peak.nbytes,
         peak_method=peak.method,
+        peak_planned_by=peak.planned_by,
         usage=peak.usage,
         devices=tuple(replace(d, peak_bytes=peak.by_device.get(d.device)) for d in record.devices),
         estimated=("peak_bytes",) if peak.bounded else (),
