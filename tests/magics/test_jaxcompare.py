@@ -103,6 +103,42 @@ def test_state_and_donated_arrays_are_left_as_they_were(shell, arrays):
     assert [[op.calls for op in side.ops] for side in report.sides] == [[1], [1], []]
 
 
+def test_a_torch_training_step_leaves_the_model_untrained(shell, torch):
+    shell.run("""
+        import numpy as np
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        optimiser = torch.optim.Adam(model.parameters(), 0.1)
+        batch, counts = torch.randn(8, 4), np.zeros(3)
+        odd = [torch.ones(1).expand(3), torch.eye(2).to_sparse(), torch.from_numpy(np.zeros(2))]
+
+        def step():
+            loss = model(batch)[0].square().sum()
+            loss.backward()
+            optimiser.step()
+            model[1].bias.data = model[1].bias.data + 1
+            counts[:] += len(odd)
+            return loss
+
+        step()
+    """)
+
+    def state():
+        model, optimiser = shell.ns["model"], shell.ns["optimiser"]
+        moments = [value for entry in optimiser.state.values() for value in entry.values()]
+        grads = [parameter.grad for parameter in model.parameters()]
+        return [
+            a.tolist() for a in (*model.state_dict().values(), *moments, *grads, shell.ns["counts"])
+        ]
+
+    before = state()
+    report = shell.report(f"{QUICK}\nstep()\nodd[2].add_(1); step()")
+    assert state() == before
+    assert report.sides[1].agreement.max_difference == 0
+    (note,) = (f for f in report.findings if f.code == "repeated-side-effect")
+    assert "`odd[2]`" in note.message
+    assert "model" not in note.message
+
+
 def test_an_error_is_the_users_own_and_restores_the_state(shell, arrays):
     outcome = shell.attempt(f"{QUICK}\nx = x + 1\nn = 1 / 0")
     assert isinstance(outcome.error, ZeroDivisionError)

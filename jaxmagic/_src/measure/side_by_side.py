@@ -14,8 +14,8 @@ from jaxmagic._src.comparison.fairness import Entrant, unfair
 from jaxmagic._src.jax_compat import backends
 from jaxmagic._src.measure import environment, recorder, torch_profile
 from jaxmagic._src.measure.capture import Measurement
+from jaxmagic._src.measure.host_snapshot import HostSnapshot
 from jaxmagic._src.measure.machine_load import LoadMeter
-from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.statement import Statement
 from jaxmagic._src.measure.timing import sampler, side_effects
 from jaxmagic._src.measure.timing.arm import Arm
@@ -52,13 +52,14 @@ def compare_statements(
 ) -> Comparison:
     """`statements` are by label. Each starts from the user's state, which is left as it was."""
     __tracebackhide__ = True
-    with Snapshot.of(*statements.values()) as snapshot:
+    with HostSnapshot.of(*statements.values()) as snapshot:
         rivals = [_Rival(label, Arm.of(code, snapshot)) for label, code in statements.items()]
         arms = [rival.arm for rival in rivals]
         for rival in rivals:
             say(f"First call: {rival.label}")
             with recorder.recording() as log:
                 rival.arm.first_call()
+            snapshot.put_back()
             rival.compile_ns = sides.compile_ns(log.compiles())
         with side_effects.muted() as printed:
             for rival in rivals:

@@ -187,3 +187,23 @@ def test_a_profiler_with_nothing_to_give_says_why():
         jaxmagic.from_torch(profiler)
     with pytest.raises(jaxmagic.Error, match="recorded no events"):
         jaxmagic.from_torch(profiler)
+
+
+def test_gpu_averages_count_device_time_once():
+    util, types = torch.autograd.profiler_util, torch.autograd.DeviceType
+    averages = util.EventList(use_device="cuda")
+    for key, device, cpu_us, gpu_us in [
+        ("aten::mm", types.CPU, 5, 40),
+        ("sgemm", types.CUDA, 0, 40),
+        ("forward", types.CUDA, 0, 45),
+    ]:
+        entry = util.FunctionEventAvg()
+        entry.key, entry.count, entry.device_type, entry.use_device = key, 1, device, "cuda"
+        entry.self_cpu_time_total = entry.cpu_time_total = cpu_us
+        entry.self_device_time_total = entry.device_time_total = gpu_us
+        entry.is_user_annotation = key == "forward"
+        averages.append(entry)
+    for source in (averages, averages.table()):
+        report = jaxmagic.from_torch(source)
+        assert [op.kind for op in report.ops] == ["op", "kernel", "annotation"]
+        assert (report.environment.backend, report.compute_ns) == ("cuda", 40_000)

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,6 +11,8 @@ from hypothesis import strategies as st
 
 import jaxmagic
 from jaxmagic._src.readers.torch import names
+from jaxmagic._src.readers.torch.event_profile import event_profile
+from jaxmagic._src.readers.torch.objects import kineto_activity
 
 pytestmark = pytest.mark.pure
 
@@ -129,3 +133,53 @@ def test_compute_time_is_the_time_in_any_kernel(spans):
 )
 def test_op_categories(name, category):
     assert names.op_category(name) == category
+
+
+class KinetoEvent:
+    """Stands in for what torch's profiler holds after a GPU run, with the figures of an event."""
+
+    def __init__(self, event):
+        self.event, self.on_gpu = event, event["pid"] == 0
+
+    def name(self):
+        return self.event["name"]
+
+    def start_ns(self):
+        return 1000 * self.event["ts"]
+
+    def end_ns(self):
+        return 1000 * (self.event["ts"] + self.event["dur"])
+
+    def device_type(self):
+        return SimpleNamespace(name="CUDA" if self.on_gpu else "CPU")
+
+    def device_resource_id(self):
+        return self.event["tid"]
+
+    def is_user_annotation(self):
+        return "annotation" in self.event["cat"]
+
+    def correlation_id(self):
+        # Ops count their ids apart from launches, so the two overlap.
+        return self.event["args"].get("correlation", 1)
+
+    def sequence_nr(self):
+        return -1
+
+    def dtypes(self):
+        return []
+
+    def _zero(self):
+        return 0
+
+    device_index = linked_correlation_id = start_thread_id = end_thread_id = is_async = _zero
+
+
+def test_a_gpu_profilers_events_read_as_its_trace_does():
+    results = SimpleNamespace(events=lambda: [KinetoEvent(event) for event in EVENTS])
+    options = dict.fromkeys(("record_shapes", "with_stack", "with_flops"), False)
+    profiler = SimpleNamespace(kineto_results=results, use_device="cuda", **options)
+    live = event_profile(kineto_activity(profiler, lambda at: at), lambda at: at)
+    trace = jaxmagic.from_torch(TRACE)
+    assert live.ops == tuple(replace(op, shapes=None) for op in trace.ops)
+    assert (live.phases, live.devices) == (trace.phases, trace.devices)
