@@ -160,7 +160,7 @@ def _out_of_memory(record: Memory, shortage: Shortage) -> Finding:
     message = (
         f"{subject} ran out of memory{request}. Live arrays take {units.size(record.total_bytes)}."
     )
-    lines = [failed and failed.location, shortage.spoiled and shortage.spoiled.location]
+    lines = [culprit.location for culprit in (failed, shortage.spoiled) if culprit]
     if failed and failed.buffers:
         largest = failed.buffers[0]
         message += f" Its largest buffer is {_typed(largest)}, {units.size(largest.bytes)}."

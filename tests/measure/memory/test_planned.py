@@ -39,6 +39,7 @@ def test_buffers_have_their_type_role_and_line():
 @pytest.mark.parametrize(
     "function", [chain, branches, loop, solve, jax.grad(lambda x: loop(x).sum())]
 )
+@pytest.mark.slow
 def test_the_buffers_at_the_peak_nearly_fill_what_xla_reserves(function):
     compiled = jax.jit(function).lower(X).compile()
     total = sum(buffer.bytes for buffer in peak_buffers(compiled._executable))

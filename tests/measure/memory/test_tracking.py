@@ -217,6 +217,7 @@ def test_disable_jit_runs_op_by_op_and_ends_with_the_magic(shell):
     assert all(plan.builtin for plan in report.programs)
 
 
+@pytest.mark.slow
 def test_leaks_name_what_grows_and_nothing_else(shell):
     shell.run(
         IMPORTS + "from collections import deque\n"
@@ -241,6 +242,7 @@ def test_leaks_name_what_grows_and_nothing_else(shell):
     assert jaxmagic.last().leaks == () and "No arrays piled up over 3 runs" in steady.output
 
 
+@pytest.mark.slow
 def test_findings_about_compiles_and_programs_appear(shell):
     case = program("new_lambda")
     shell.run(case.source)
@@ -249,6 +251,7 @@ def test_findings_about_compiles_and_programs_appear(shell):
     assert any(case.fault_line in [at.line for at in f.locations] for f in report.findings)
 
 
+@pytest.mark.slow
 def test_a_report_survives_saving(shell, tmp_path):
     shell.run(IMPORTS + "log = []")
     report = shell.report(f"%jaxmem --save {tmp_path}/m.json --leaks 3 log.append(jnp.ones(2))")

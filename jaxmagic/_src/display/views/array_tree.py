@@ -55,10 +55,10 @@ class ArrayTree:
     def table(self, *, empty: str, brief: int = 15) -> Table:
         arrays = self.arrays
         counts = self.counts if max(self.counts, default=0) > 1 else [None] * len(arrays)
-        dtypes = [a and a.dtype for a in arrays]
-        shapes = [a and shape_text(a.shape) for a in arrays]
-        devices = [a and a.device for a in arrays]
-        shardings = [a and a.sharding for a in arrays]
+        dtypes = [a.dtype if a else None for a in arrays]
+        shapes = [shape_text(a.shape) if a else None for a in arrays]
+        devices = [a.device if a else None for a in arrays]
+        shardings = [a.sharding if a else None for a in arrays]
         others = [", ".join(a.names[1:]) if a and len(a.names) > 1 else None for a in arrays]
         one_device = len(set(devices) - {None}) < 2
         columns = [
@@ -84,9 +84,9 @@ class ArrayTree:
 
     def _lines(self) -> list[str | None]:
         """Many arrays share one `Location` object, which is spelled once."""
-        locations = [array and array.location for array in self.arrays]
+        locations = [array.location if array else None for array in self.arrays]
         distinct = dict(zip(map(id, locations), locations, strict=True))
-        texts = {key: location and str(location) for key, location in distinct.items()}
+        texts = {key: str(location) if location else None for key, location in distinct.items()}
         return list(map(texts.__getitem__, map(id, locations)))
 
     def tiles(self, most: int | None) -> dict[str, object]:

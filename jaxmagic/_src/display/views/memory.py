@@ -127,9 +127,9 @@ def _buffers(program: PlannedProgram) -> v.Table:
     blank = [None] * len(rest)
     types = [b.dtype + shape_text(b.shape) for b in rows] + ["smaller buffers"] * len(rest)
     sizes = [*(b.bytes for b in rows), *rest]
-    lines = [b.location and str(b.location) for b in rows]
-    loops = [b.stacked_at and str(b.stacked_at) for b in rows]
-    texts = [b.op if b.role == "argument" else b.location and b.location.text for b in rows]
+    lines = [str(b.location) if b.location else None for b in rows]
+    loops = [str(b.stacked_at) if b.stacked_at else None for b in rows]
+    texts = [b.op if b.role == "argument" or not b.location else b.location.text for b in rows]
     columns = [
         v.Column("planned", sizes, "bytes", "On each device.", bar=True, summed=True),
         v.Column("buffer", types, "code", "Its type, in the compiler's order of dimensions."),
@@ -157,7 +157,7 @@ def _program_tabs(programs: Sequence[PlannedProgram]) -> list[v.Tab]:
     if not programs:
         return []
     names = [p.name + " (out of memory)" * p.failed for p in programs]
-    lines = [p.location and str(p.location) for p in programs]
+    lines = [str(p.location) if p.location else None for p in programs]
     sizes = [
         ("temporaries", "temp_bytes", "Scratch space, which lasts as long as the call."),
         ("arguments", "argument_bytes", "Its inputs, which were alive before."),

@@ -142,7 +142,7 @@ class Census:
 def _address(shard: Any, array: Any, nbytes: int) -> int:
     """Where a buffer is, or else a number of the array's own: empty ones may share an address."""
     try:
-        return shard.unsafe_buffer_pointer() if nbytes else -id(array)  # type: ignore[no-any-return]
+        return shard.unsafe_buffer_pointer() if nbytes else -id(array)
     except RuntimeError:  # Its program failed, or the backend hides addresses.
         return -id(array)
 
@@ -175,7 +175,7 @@ def _alike(arrays: list[Any]) -> Iterator[tuple[_Placement, list[Any]]]:
         aval = array.aval
         by_identity[aval.shape, aval.dtype, id(array.sharding)].append(array)
     placements: dict[Any, _Placement] = {}
-    groups = defaultdict(list)
+    groups: dict[tuple[Any, Any, _Placement], list[Any]] = defaultdict(list)
     for (shape, dtype, _), same in by_identity.items():
         sharding = same[0].sharding
         if (placement := placements.get(sharding)) is None:

@@ -41,7 +41,7 @@ class Peak:
     by_device: dict[str, int] = field(default_factory=dict)
 
     def raised_to(self, floor: int, program: str) -> "Peak":
-        """This peak, given that `program` cannot have run with less than `floor` above the start."""
+        """This peak, given that `program` took at least `floor` above the start."""
         if self.nbytes is None or not self.nbytes + _NOTABLE_BYTES < floor <= (self.ceiling or 0):
             return self
         method = (

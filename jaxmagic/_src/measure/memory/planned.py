@@ -30,7 +30,7 @@ def peak_buffers(executable: Any, module: HloModule | None = None) -> list[Plann
             role=buffer.role,
             op=_op(buffer),
             location=_user_line(buffer.source.stack),
-            stacked_at=buffer.stacked_by and _user_line(buffer.stacked_by.stack),
+            stacked_at=_user_line(buffer.stacked_by.stack) if buffer.stacked_by else None,
         )
         for buffer in found
     ]

@@ -127,7 +127,7 @@ class Tracker:
             donated_bytes=sum(row.bytes for row in donated),
             programs=with_failure(programs, shortage and shortage.requested),
             compiles=compiles,
-            runs=self._growth and self._growth.runs,
+            runs=self._growth.runs if self._growth else None,
             leaks=self._growth.leaks() if self._growth else (),
         )
         with optional("what would save memory", self._notes):
