@@ -13,6 +13,8 @@ from benchmarks.harness import Ratio, main
 from jaxmagic._src.jax_compat import profiler
 from jaxmagic._src.readers.xspace import build_profile, read_trace
 
+MATRIX = jnp.eye(24) + 0.1
+
 
 @jax.jit
 def iterate(x: jax.Array, count: int) -> jax.Array:
@@ -28,17 +30,29 @@ def count_events(data: bytes) -> int:
     return sum(1 for plane in planes for line in plane.lines for _ in line.events)
 
 
-def record(events: int) -> bytes:
-    """A real trace of about this many events: twenty calls of a loop over small ops."""
-    x = jnp.eye(24) + 0.1
+def looping(count: int) -> None:
+    """Twenty calls of a loop over small ops: nearly all events are ops."""
+    for _ in range(20):
+        iterate(MATRIX, count).block_until_ready()
 
-    def run(iterations: int) -> bytes:
-        iterate(x, 1).block_until_ready()
+
+def eager(count: int) -> None:
+    """Small eager ops: nearly all events are the runtime's, and less than half the size."""
+    x = MATRIX
+    for _ in range(count):
+        x = jnp.sin(x + x)
+    x.block_until_ready()
+
+
+def record(workload: Callable[[int], None], events: int) -> bytes:
+    """A real trace of about this many events."""
+
+    def run(count: int) -> bytes:
         with profiler.tracing() as result:
-            for _ in range(20):
-                iterate(x, iterations).block_until_ready()
+            workload(count)
         return result[0]
 
+    workload(1)
     return run(round(events / count_events(run(100)) * 100))
 
 
@@ -78,31 +92,22 @@ def peak_bytes(data: bytes) -> int:
 
 
 def measure() -> Iterator[Ratio]:
-    per_event = []
-    for size, rounds in ((100_000, 9), (1_000_000, 5)):
-        data = record(size)
-        events = count_events(data)
-        if report(data) != sum(calls for calls, _ in plain_loop(data).values()):
-            raise SystemExit("the report and the plain loop count different calls")
-        samples = [
-            (cpu_seconds(report, data), cpu_seconds(plain_loop, data)) for _ in range(rounds)
-        ]
-        ours, plain = map(statistics.median, zip(*samples, strict=True))
-        detail = f"{events:,} events: {ours * 1e3:.0f} ms against {plain * 1e3:.0f} ms"
-        yield Ratio(
-            f"speed-up over a ProfileData loop, {size:,} events", plain / ours, 5, None, detail
-        )
-        peak = peak_bytes(data)
-        detail = f"{peak / 1e6:.1f} MB for {len(data) / 1e6:.1f} MB"
-        yield Ratio(
-            f"added memory over the trace's size, {size:,} events",
-            peak / len(data),
-            None,
-            4,
-            detail,
-        )
-        per_event.append(ours / events)
-    yield Ratio("time per event, at 1,000,000 over 100,000", per_event[1] / per_event[0], high=1.3)
+    for workload in (looping, eager):
+        per_event = []
+        for size, rounds in ((100_000, 9), (1_000_000, 3)):
+            data, name = record(workload, size), f"{workload.__name__}, {size:,} events"
+            if report(data) != sum(calls for calls, _ in plain_loop(data).values()):
+                raise SystemExit("the report and the plain loop count different calls")
+            samples = [[cpu_seconds(f, data) for f in (report, plain_loop)] for _ in range(rounds)]
+            ours, plain = map(statistics.median, zip(*samples, strict=True))
+            detail = f"{ours * 1e3:.0f} ms against {plain * 1e3:.0f} ms"
+            yield Ratio(f"{name}: speed-up over ProfileData", plain / ours, low=5, detail=detail)
+            peak = peak_bytes(data)
+            detail = f"{peak / 1e6:.1f} MB for {len(data) / 1e6:.1f} MB"
+            yield Ratio(f"{name}: memory over size", peak / len(data), high=4, detail=detail)
+            per_event.append(ours / count_events(data))
+        growth = per_event[1] / per_event[0]
+        yield Ratio(f"{workload.__name__}: time per event, large over small", growth, high=1.3)
 
 
 if __name__ == "__main__":

@@ -120,6 +120,8 @@ class Step:
     duration_ns: int
     # Far slower than the usual step.
     outlier: bool = False
+    # The `step_num` that the user gave it.
+    number: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

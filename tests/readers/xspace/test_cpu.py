@@ -183,6 +183,7 @@ def test_steps_launched_at_once_get_their_own_times_and_the_slow_one_stands_out(
     pool = [cpu_op("dot", starts[n], length, run=n) for n, length in enumerate(lengths)]
     profile = profile_of({"python": host, "pool": pool})
     assert profile.steps == 5
+    assert profile.step_times[3].number == (3 if annotated else None)
     assert [step.duration_ns for step in profile.step_times] == [160, 100, 104, 300, 98]
     assert [step.outlier for step in profile.step_times] == [True, False, False, True, False]
 

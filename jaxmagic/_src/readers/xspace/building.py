@@ -60,7 +60,9 @@ def build_profile(
     host_op[host_op >= 0] += len(ops)
     jitted = np.zeros(len(trace.runs) + 1, bool)
     jitted[work.run[np.array([each.jitted for each in sites], bool).take(site)]] = True
-    steps = find_steps(trace, host.take(np.flatnonzero(host.is_step)), run_compute_ns, jitted[:-1])
+    steps = find_steps(
+        trace, host.take(np.flatnonzero(host.step >= 0)), run_compute_ns, jitted[:-1]
+    )
     activity = np.array([_activity(each) for each in sites], np.uint8).take(site)
     devices, busy_ns = device_time.device_rows(trace, work, activity, end_ns - start_ns)
 

@@ -151,7 +151,7 @@ def _launches(
 ) -> Ints:
     """`run_rows` has one of the plane's op events for each run."""
     start_ps, _, some_op = work.run_spans(len(run_rows))
-    function = launches.functions_of(catalog.program_names(work.type[some_op]))
+    function = launches.functions_of(catalog, work.type[some_op])
     # A program with no ops, such as a reshape, leaves only this event. It still took its turn.
     ended = np.flatnonzero(plane.named(lambda name: name.startswith("ThunkExecutor::Execute (")))
     ids, first = np.unique(plane.stat("run_id", ended), return_index=True)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxmagic._src.readers import wire
-from jaxmagic._src.readers.intervals import Ints
+from jaxmagic._src.readers.intervals import Indices, Ints
 from jaxmagic._src.readers.wire import Block, Message
 
 ABSENT = np.iinfo(np.int64).min
@@ -33,6 +34,31 @@ _STAT_ID, _UNSIGNED, _SIGNED, _STRING, _REFERENCE = 0x08, 0x18, 0x20, 0x2A, 0x38
 
 _WINDOW_BYTES = 1 << 20
 _WORTH_NUMPY_BYTES = 512
+
+
+@dataclass(frozen=True, eq=False)
+class StatColumn:
+    """The events that have a stat, in order, and their values. Most events have few stats."""
+
+    rows: NDArray[np.int32]
+    values: Ints
+
+    @staticmethod
+    def of(rows: Indices, values: Ints) -> "StatColumn":
+        if not (rows[1:] > rows[:-1]).all():
+            order = np.argsort(rows, kind="stable")
+            rows, values = rows.take(order), values.take(order)
+        return StatColumn(rows.astype(np.int32, copy=False), values)
+
+    def at(self, rows: Indices) -> Ints:
+        """The value for each of these events, or ABSENT. Do not write to it."""
+        if np.array_equal(rows, self.rows):
+            return self.values
+        if not len(self.rows):
+            return np.full(len(rows), ABSENT)
+        index = np.searchsorted(self.rows, rows.astype(np.int32))
+        found = self.rows.take(index, mode="clip") == rows
+        return np.where(found, self.values.take(index, mode="clip"), ABSENT)
 
 
 @dataclass(frozen=True)
@@ -134,7 +160,8 @@ class EventDecoder:
         self.type_id, self.offset, self.duration = (
             np.zeros(sum(self.counts), np.int64) for _ in range(3)
         )
-        self.stats: dict[str, Ints] = {}
+        self.stats: dict[str, StatColumn] = {}
+        self._pieces: dict[str, list[tuple[NDArray[np.int32], Ints]]] = {}
         self._lines = lines
         self._advance = advance
         self._wanted = {key: name for key, name in strings.items() if name in _STATS}
@@ -150,6 +177,9 @@ class EventDecoder:
             self._decode_batch(block, start, end, done)
             done += len(start)
             self._advance(len(start))
+        while self._pieces:
+            name, pieces = self._pieces.popitem()
+            self.stats[name] = StatColumn.of(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def _batches(self) -> Iterator[list[Stretch]]:
         batch: list[Stretch] = []
@@ -196,9 +226,9 @@ class EventDecoder:
         else:
             valid = (tags == _SIGNED) | (tags == _UNSIGNED)
         valid &= content <= end
-        if name not in self.stats:
-            self.stats[name] = np.full(len(self.offset), ABSENT)
-        self.stats[name][rows] = values if valid.all() else np.where(valid, values, ABSENT)
+        if not valid.all():
+            rows, values = rows[valid], values[valid]
+        self._pieces.setdefault(name, []).append((rows.astype(np.int32), values))
 
     def _intern(self, text: bytes) -> int:
         """A key in `strings` for a text that an event spells out, as XLA's own writers never do."""

@@ -128,14 +128,13 @@ def _issue_times(host: Plane, ids: Ints) -> Ints:
 
 def _number_runs(work: Work, issued_ns: Ints, catalog: Catalog, launches: Launches) -> Ints:
     """Fill in `work.run`, which a GPU's events do not give, and return each run's launch."""
-    programs = [-1 if op.program is None else op.program for op in catalog.types]
-    program = np.array(programs, np.int64).take(work.type)
+    program = catalog.programs_of(work.type)
     # The driver is called during the launch, though not always by the launching thread.
     launch = np.searchsorted(launches.start_ns, issued_ns, "right") - 1
     launch[issued_ns > np.append(launches.end_ns, 0)[launch]] = -1
-    function = np.append(launches.functions_of([each.name for each in catalog.programs]), -2)
+    function = launches.functions_of(catalog, work.type)
     called = np.append(launches.function, -2)[launch]
-    launch[(called >= 0) & (function[program] >= 0) & (called != function[program])] = -1
+    launch[(called >= 0) & (function >= 0) & (called != function)] = -1
     found: list[Ints] = [np.zeros(0, np.int64)]
     for key, rows in groups(program):
         if key < 0:
@@ -146,7 +145,7 @@ def _number_runs(work: Work, issued_ns: Ints, catalog: Catalog, launches: Launch
         found.append(launch[rows[first]] if launched else np.full(len(first), -1))
     known = np.concatenate(found)
     start_ps, _, some_kernel = work.run_spans(len(known))
-    paired = pair(launches, start_ps // 1000, function[program[some_kernel]], known)
+    paired = pair(launches, start_ps // 1000, function[some_kernel], known)
     return np.where(known >= 0, known, paired)
 
 

@@ -49,8 +49,8 @@ class Host:
     duration_ns: Ints
     thread: NDArray[np.int32]
     name: NDArray[np.int32]
-    # Whether the event is a StepTraceAnnotation.
-    is_step: NDArray[np.bool_]
+    # The `step_num` of a StepTraceAnnotation, and -1 for any other event.
+    step: NDArray[np.int32]
     # Whether it is a call of a GPU's driver, which NVIDIA's tracer names after the kernel.
     is_driver: NDArray[np.bool_]
 
@@ -70,7 +70,7 @@ class Host:
         return self.take(rows[np.argsort(self.start_ns[rows], kind="stable")])
 
     def take(self, rows: Indices) -> "Host":
-        columns = ("start_ns", "duration_ns", "thread", "name", "is_step", "is_driver")
+        columns = ("start_ns", "duration_ns", "thread", "name", "step", "is_driver")
         return replace(self, **{column: getattr(self, column)[rows] for column in columns})
 
     def within(self, inner: NDArray[np.bool_], outer: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -88,24 +88,31 @@ class Host:
 
 
 def read_host(plane: Plane, left_out: NDArray[np.bool_]) -> Host:
-    rows = np.flatnonzero(~(left_out | plane.named(_MARKER.match)))
-    start_ps = plane.start_ps.take(rows)
-    start_ns = start_ps // 1000
-    used = np.bincount(plane.type.take(rows), minlength=len(plane.types)) > 0
+    kept = ~(left_out | plane.named(_MARKER.match))
+    # In place: with eager ops, these are the largest columns of all.
+    start_ns, duration_ns = plane.start_ps[kept], plane.duration_ps[kept]
+    duration_ns += start_ns
+    duration_ns //= 1000
+    start_ns //= 1000
+    duration_ns -= start_ns
+    types, used = plane.type[kept], np.zeros(len(plane.types), bool)
+    used[types] = True
     names: dict[str, int] = {}
     renamed = [
         names.setdefault(each.name, len(names)) if is_used else 0
         for each, is_used in zip(plane.types, used.tolist(), strict=True)
     ]
+    step, is_step = np.full(len(types), -1, np.int32), plane.having("step_num") & kept
+    step[is_step[kept]] = plane.stat("step_num", np.flatnonzero(is_step)).clip(0, 2**31 - 1)
     return Host(
         threads=_distinct_names(plane.lines),
         names=tuple(names),
         start_ns=start_ns,
-        duration_ns=(start_ps + plane.duration_ps.take(rows)) // 1000 - start_ns,
-        thread=plane.line.take(rows),
-        name=np.array(renamed, np.int32).take(plane.type.take(rows)),
-        is_step=plane.having("step_num").take(rows),
-        is_driver=plane.having("correlation_id").take(rows),
+        duration_ns=duration_ns,
+        thread=plane.line[kept],
+        name=np.array(renamed, np.int32)[types],
+        step=step,
+        is_driver=plane.having("correlation_id")[kept],
     )
 
 
@@ -132,7 +139,7 @@ def event_kinds(host: Host) -> NDArray[np.uint8]:
     ]
     kinds = np.array(by_name, np.uint8).take(host.name)
     kinds[host.is_driver] = code["runtime"]
-    unknown = (kinds == code["annotation"]) & ~host.is_step
+    unknown = (kinds == code["annotation"]) & (host.step < 0)
     # Compiler passes and the runtime's steps have names of every form, but they nest in known ones.
     native = host.named(lambda name: name.startswith("trace_to_") or "CacheMissPython" in name)
     native = ~native & np.isin(kinds, [code["runtime"], code["compile"], code["transfer"]])

@@ -1,14 +1,14 @@
 """Which call on the host launched each run of a program."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmagic._src.readers.intervals import Ints, enclosing, groups
+from jaxmagic._src.readers.intervals import Indices, Ints, enclosing, groups
 from jaxmagic._src.readers.xspace.host import Host, name_kind
+from jaxmagic._src.readers.xspace.work import Catalog
 
 _EXECUTE = re.compile(r"\w+Executable::Execute|PJRT_LoadedExecutable_Execute$")
 _CALL = re.compile(r"(?:Pjit|JaxPmap)Function\((?:jit\()?(.*)\)", re.DOTALL)
@@ -31,13 +31,11 @@ class Launches:
     def __len__(self) -> int:
         return len(self.start_ns)
 
-    def functions_of(self, programs: Sequence[str]) -> Ints:
-        """The key of the function that each program was compiled from, or -2."""
-        keys = {
-            name: self.functions.get(bare_name(name.partition("_")[2]), -2)
-            for name in set(programs)
-        }
-        return np.array([keys[name] for name in programs], np.int64)
+    def functions_of(self, catalog: Catalog, types: Indices) -> Ints:
+        """The key of the function that each type of op was compiled from, or -2."""
+        names = (bare_name(program.name.partition("_")[2]) for program in catalog.programs)
+        keys = [*(self.functions.get(name, -2) for name in names), -2]
+        return np.array(keys, np.int64).take(catalog.programs_of(types))
 
     def around(self, time_ns: Ints, thread: NDArray[np.int32]) -> Ints:
         """The launch that each thread was in at each time, or -1."""

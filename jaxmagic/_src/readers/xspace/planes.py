@@ -12,7 +12,7 @@ from jaxmagic._src.readers import wire
 from jaxmagic._src.readers.files import Progress
 from jaxmagic._src.readers.intervals import Indices, Ints
 from jaxmagic._src.readers.wire import Message
-from jaxmagic._src.readers.xspace.event_columns import ABSENT, EventDecoder, split_line
+from jaxmagic._src.readers.xspace.event_columns import ABSENT, EventDecoder, StatColumn, split_line
 
 Stat = int | float | str | memoryview
 
@@ -33,8 +33,8 @@ class EventType:
 class Plane:
     """The host or one device. Events are grouped by `line`, a thread or a stream.
 
-    `type` and `line` index `types` and `lines`. A column of `event_stats` holds ABSENT where an
-    event lacks the stat, and for a text a key of `strings`.
+    `type` and `line` index `types` and `lines`. For a text, a column of `event_stats` holds a key
+    of `strings`.
     """
 
     name: str
@@ -46,7 +46,7 @@ class Plane:
     duration_ps: Ints
     line: NDArray[np.int32]
     type: NDArray[np.int32]
-    event_stats: Mapping[str, Ints]
+    event_stats: Mapping[str, StatColumn]
 
     @staticmethod
     def empty() -> "Plane":
@@ -66,7 +66,7 @@ class Plane:
 
     def stat(self, name: str, rows: Indices) -> Ints:
         column = self.event_stats.get(name)
-        return np.full(len(rows), ABSENT) if column is None else column.take(rows)
+        return np.full(len(rows), ABSENT) if column is None else column.at(rows)
 
     def number(self, stat: str) -> float | None:
         """One of the plane's own stats, if it is a positive number."""
@@ -78,8 +78,10 @@ class Plane:
         return value if isinstance(value, str) and value else None
 
     def having(self, stat: str) -> NDArray[np.bool_]:
-        column = self.event_stats.get(stat)
-        return np.zeros(len(self.line), bool) if column is None else column != ABSENT
+        found = np.zeros(len(self.line), bool)
+        if column := self.event_stats.get(stat):
+            found[column.rows] = True
+        return found
 
     def named(self, test: Callable[[str], object]) -> NDArray[np.bool_]:
         return np.array([bool(test(each.name)) for each in self.types], bool).take(self.type)

@@ -24,18 +24,17 @@ def find_steps(
     step before. So steps that were all launched at once still get their own times.
     """
     if len(marked):
-        start, end = _annotated(marked, trace.runs)
+        start, end, numbers = _annotated(marked, trace.runs)
     else:
         start, end = _repeating(trace, compute_ns, jitted)
+        numbers = [None] * len(start)
     if not len(start):
         return ()
     end = np.maximum.accumulate(end)
     start[1:] = np.maximum(start[1:], end[:-1])
     duration = np.maximum(end - start, 0)
-    columns = start.tolist(), duration.tolist(), outliers(duration).tolist()
-    return tuple(
-        Step(start_ns=s, duration_ns=d, outlier=o) for s, d, o in zip(*columns, strict=True)
-    )
+    rows = zip(start.tolist(), duration.tolist(), outliers(duration).tolist(), numbers, strict=True)
+    return tuple(Step(start_ns=s, duration_ns=d, outlier=o, number=n) for s, d, o, n in rows)
 
 
 def outliers(duration_ns: Ints) -> NDArray[np.bool_]:
@@ -47,7 +46,7 @@ def outliers(duration_ns: Ints) -> NDArray[np.bool_]:
     return duration_ns > median + max(median / 2, 5 * deviation)
 
 
-def _annotated(marked: Host, runs: Runs) -> tuple[Ints, Ints]:
+def _annotated(marked: Host, runs: Runs) -> tuple[Ints, Ints, list[int | None]]:
     # Of "train" and "eval" steps, take those that fill the most time.
     rows = max((rows for _, rows in groups(marked.name)), key=lambda r: marked.duration_ns[r].sum())
     rows = rows[np.argsort(marked.start_ns[rows], kind="stable")]
@@ -55,7 +54,7 @@ def _annotated(marked: Host, runs: Runs) -> tuple[Ints, Ints]:
     step = np.searchsorted(start, runs.launch_ns, "right") - 1
     inside = (step >= 0) & (runs.launch_ns <= end[step])
     np.maximum.at(end, step[inside], runs.end_ns[inside])
-    return start, end
+    return start, end, marked.step[rows].tolist()
 
 
 def _repeating(trace: Trace, compute_ns: Ints, jitted: NDArray[np.bool_]) -> tuple[Ints, Ints]:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
-from jaxmagic._src.readers.intervals import distinct
 from jaxmagic._src.readers.xspace.host import Host
 from jaxmagic._src.readers.xspace.trace import Trace
 from jaxmagic._src.readers.xspace.work import OpType, Work
@@ -23,13 +22,11 @@ def timeline(
     work_op: Rows,
     work_line: Rows,
 ) -> Events:
-    first, thread = distinct(host.thread)
-    lanes = [Lane(name=host.threads[each], kind="host") for each in host.thread[first].tolist()]
+    threads, thread = _used(host.thread, len(host.threads))
+    lanes = [Lane(name=host.threads[each], kind="host") for each in threads]
     lanes += trace.catalog.lanes
-    names: dict[str, int] = {}
-    first_named, host_name = distinct(host.name)
-    shown = (host.names[each] for each in host.name[first_named].tolist())
-    host_names = np.array([names.setdefault(each, len(names)) for each in shown], np.int32)
+    host_names, host_name = _used(host.name, len(host.names))
+    names = {host.names[each]: number for number, each in enumerate(host_names)}
     types = trace.catalog.types
     present = np.bincount(work.type, minlength=len(types)).tolist()
     op_names = [
@@ -42,12 +39,19 @@ def timeline(
         names=tuple(names),
         start_ns=np.append(host.start_ns, start_ns),
         duration_ns=np.append(host.duration_ns, work.end_ps // 1000 - start_ns),
-        lane=np.append(thread.astype(np.int32), work.lane + np.int32(len(first))),
-        name=np.append(host_names.take(host_name), np.array(op_names, np.int32).take(work.type)),
+        lane=np.append(thread, work.lane + np.int32(len(threads))),
+        name=np.append(host_name, np.array(op_names, np.int32).take(work.type)),
         kind=np.append(host_kinds, np.array([_kind(op) for op in types], np.uint8).take(work.type)),
         op=np.append(host_op, work_op),
         line=np.append(np.full(len(host), -1, np.int32), work_line),
     )
+
+
+def _used(column: Rows, count: int) -> tuple[list[int], Rows]:
+    """The entries of a table that a column uses, and the column as an index into those."""
+    used = np.zeros(count, bool)
+    used[column] = True
+    return np.flatnonzero(used).tolist(), (np.cumsum(used, dtype=np.int32) - np.int32(1))[column]
 
 
 def _kind(op: OpType) -> int:

@@ -24,10 +24,10 @@ def read_tpus(planes: Sequence[Plane], catalog: Catalog, launches: Launches) -> 
     work = Work.joined(parts)
     # The k-th run of a program on one core is its k-th run on the others.
     inside = np.flatnonzero(work.run >= 0)
-    program = np.array([op.program or 0 for op in catalog.types], np.int64)[work.type[inside]]
+    program = catalog.programs_of(work.type[inside])
     first, work.run[inside] = distinct(program, work.run[inside])
     start_ps, _, some_op = work.run_spans(len(first))
-    function = launches.functions_of(catalog.program_names(work.type[some_op]))
+    function = launches.functions_of(catalog, work.type[some_op])
     return work, pair(launches, start_ps // 1000, function, np.full(len(first), -1))
 
 

@@ -108,7 +108,7 @@ def _joined(parts: list[tuple[Work, Ints]]) -> tuple[Work, Ints]:
 def _runs(work: Work, launch: Ints, launches: Launches, catalog: Catalog) -> Runs:
     start_ps, end_ps, some_op = work.run_spans(len(launch))
     return Runs(
-        program=np.array([op.program or 0 for op in catalog.types], np.int64)[work.type[some_op]],
+        program=catalog.programs_of(work.type[some_op]),
         start_ns=start_ps // 1000,
         end_ns=end_ps // 1000,
         call_ns=np.append(launches.call_ns, -1)[launch],

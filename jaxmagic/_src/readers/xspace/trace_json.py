@@ -12,7 +12,7 @@ import numpy as np
 from jaxmagic._src.model.errors import Error
 from jaxmagic._src.readers import files
 from jaxmagic._src.readers.intervals import Ints, groups
-from jaxmagic._src.readers.xspace.event_columns import ABSENT, TEXT_STATS
+from jaxmagic._src.readers.xspace.event_columns import ABSENT, TEXT_STATS, StatColumn
 from jaxmagic._src.readers.xspace.planes import MAX_TIME_PS, EventType, Plane, Space, Stat
 
 EVENT_LIMIT = 1_000_000
@@ -108,12 +108,12 @@ def _plane(
     for stat in (*_NUMBERS, *TEXT_STATS):
         values = list(map(attrgetter(stat), args))
         if values.count(None) < len(values):
-            stats[stat] = np.full(len(events), ABSENT)
-            stats[stat][described] = (
+            numbers = (
                 [ABSENT if (n := _integer(value)) is None else n for value in values]
                 if stat in _NUMBERS
                 else [keys.setdefault(value, len(keys)) for value in values]
             )
+            stats[stat] = _present(described, np.array(numbers, np.int64))
     plane = Plane(
         name=process,
         stats={},
@@ -126,8 +126,13 @@ def _plane(
         type=kind.astype(np.int32),
         event_stats=stats,
     )
-    stats["_p"], stats["_c"] = _link_end_markers(plane)
+    for stat, ids in zip(("_p", "_c"), _link_end_markers(plane), strict=True):
+        stats[stat] = _present(np.arange(len(events)), ids)
     return plane
+
+
+def _present(rows: Ints, values: Ints) -> StatColumn:
+    return StatColumn.of(rows[values != ABSENT], values[values != ABSENT])
 
 
 def _column(events: Sequence[_Event], number: Callable[[_Event], int]) -> Ints:

@@ -145,9 +145,10 @@ class Catalog:
         hlo = None if op.program is None else self.programs[op.program].hlo
         return hlo.instructions.get(op.name) if hlo else None
 
-    def program_names(self, types: Indices) -> list[str]:
-        programs = (self.types[each].program for each in types.tolist())
-        return ["" if each is None else self.programs[each].name for each in programs]
+    def programs_of(self, types: Indices) -> Ints:
+        """The program of each of these types, or -1."""
+        programs = [-1 if op.program is None else op.program for op in self.types]
+        return np.array(programs, np.int64).take(types)
 
     def _hlo(self, name: str, number: int | None, ops: set[str]) -> HloModule | None:
         """A program from the persistent cache is listed under a new id, but runs under its old one.
