@@ -39,9 +39,9 @@ def as_markdown(text):
     return "\n".join(r if "time total" in r else f"| {' | '.join(cells(r))} |" for r in rows)
 
 
-def as_csv(text):
+def as_csv(text, order=1):
     out = io.StringIO()
-    csv.writer(out).writerows(map(cells, without("--")(text).splitlines()))
+    csv.writer(out).writerows(cells(line)[::order] for line in without("--")(text).splitlines())
     return out.getvalue()
 
 
@@ -66,6 +66,7 @@ PASTES = {
     "markdown": as_markdown,
     "a column of remarks": lambda text: as_markdown(text).replace("|\n", "| see 1.500ms |\n"),
     "csv": as_csv,
+    "columns reversed": lambda text: as_csv(text, -1),
     "quoted cells": lambda text: re.sub(r"(?<=\|)([^|\n]+)(?=\|)", r'"\1"', as_markdown(text)),
     "lower-case header": each_line(lambda n, line: line.lower() if n == 1 else line),
     "upper-case header": each_line(lambda n, line: line.upper() if n == 1 else line),
@@ -138,6 +139,16 @@ def test_a_row_that_is_cut_anywhere_is_whole_or_left_out(table):
         report = jaxmagic.from_torch("\n".join([*lines[: 3 + len(whole) - 1], last[:length]]))
         assert [op.name for op in report.ops] == [op.name for op in whole[:-1]], last[:length]
         assert "cut-off-row" in codes(report)
+
+
+def test_a_stack_column_may_come_before_a_name_with_spaces():
+    text = """
+        | Source Location | # of Calls | Self CPU | Self CPU % | Name |
+        |---|---|---|---|---|
+        | model.py(3): forward | 2 | 1.000ms | 100.00% | my own op |
+    """
+    (op,) = jaxmagic.from_torch(text).ops
+    assert (op.name, op.calls, str(op.location)) == ("my own op", 2, "model.py:3")
 
 
 def test_several_tables_are_counted_and_picked():

@@ -48,7 +48,7 @@ _TITLES = [
 _HEADER = re.compile(
     r"""(?:\*\*|"\s{0,99})?(?<![^\W_])(?i:Name)(?:\*\*|\s*")?\s*(?P<delimiter>[|│,;]?)\s*(?:\*\*|"\s*)?"""
     r"(?=Overload\sName|Self\s+[A-Z]{2}|[A-Z]{2,}\s+(?:total|time|Mem)|#\sof\sCalls"
-    r"|(?i:Self\s+(?:CPU|CUDA)\b))"
+    r"|Input\sShapes|Source\sLocation|Total\s[KMGTP]?FLOPs|(?i:Self\s+(?:CPU|CUDA)\b))"
 )
 # Titles that no sentence has.
 TITLE = re.compile(r"Self\s+CPU\s+%|(?:CPU|CUDA)\s+time\s+avg|#\sof\sCalls", re.IGNORECASE)

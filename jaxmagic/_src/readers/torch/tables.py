@@ -1,5 +1,7 @@
 """Find the tables that torch.profiler printed in a pasted text or a log."""
 
+import csv
+import io
 import re
 from dataclasses import dataclass, field
 
@@ -41,7 +43,7 @@ def looks_like_table(text: str) -> bool:
 
 def find_tables(text: str) -> list[Table]:
     """Every table, in order. One that cannot be read says why, so that the others still can."""
-    return [_read(section) for section in _sections(clean_lines(text))]
+    return [_read(_name_first(section)) for section in _sections(clean_lines(text))]
 
 
 def pick_table(text: str, index: int, source: str) -> tuple[Table, int]:
@@ -96,6 +98,28 @@ def _sections(lines: list[TextLine]) -> list[list[TextLine]]:
             sections[-1].append(line)
             ended = ended or ("total:" in line.text and _FOOTER.search(line.text) is not None)
     return sections
+
+
+def _name_first(section: list[TextLine]) -> list[TextLine]:
+    """A spreadsheet can have the columns in any order. Names must be first, and stacks last."""
+    header = section[0].text
+    if not layout.TITLE.search(header[: layout.header_start(header)]):
+        return section
+    for delimiter in "|\t;,":
+        rows = [next(csv.reader([line.text], delimiter=delimiter), []) for line in section]
+        titles = [cell.strip(" *").lower() for cell in rows[0]]
+        if "name" in titles:
+            # The edges of a Markdown row are empty cells.
+            rank = [{"name": -1, "source location": 1}.get(title, 0) for title in titles]
+            order = sorted(range(len(titles)), key=lambda i: rank[i] if titles[i] else 4 * i - 2)
+            lines = []
+            for line, cells in zip(section, rows, strict=True):
+                moved = [cells[i] for i in order] if len(cells) == len(order) else cells
+                text = io.StringIO()
+                csv.writer(text, delimiter=delimiter).writerow(moved)
+                lines.append(TextLine(line.number, text.getvalue().rstrip()))
+            return lines
+    return section
 
 
 def _read(section: list[TextLine]) -> Table:
