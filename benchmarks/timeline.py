@@ -19,22 +19,18 @@ ROUNDS = 7
 # A frame runs from the wheel event, through the components, until the canvas has its pixels.
 PAN = """async (canvas) => {
     const pen = canvas.getContext("2d");
-    const picture = () => pen.getImageData(0, 0, canvas.width, 20).data.join();
-    const before = picture();
+    const picture = () => pen.getImageData(0, 24, canvas.width, 1).data;
     const times = [];
     for (let frame = 0; frame < 21; frame++) {
         await new Promise(requestAnimationFrame);
+        const before = picture();
         const start = performance.now();
         canvas.dispatchEvent(new WheelEvent("wheel", { deltaX: frame % 2 ? -17 : 17 }));
-        await new Promise((resolve) => {
-            const { port1, port2 } = new MessageChannel();
-            port1.onmessage = resolve;
-            port2.postMessage(null);
-        });
-        pen.getImageData(0, 0, 1, 1);
+        await Promise.resolve();
+        const after = picture();
         times.push(performance.now() - start);
+        if (after.join() === before.join()) throw new Error("the timeline did not move");
     }
-    if (picture() === before) throw new Error("the timeline did not move");
     return times;
 }"""
 

@@ -2,6 +2,8 @@
 
 import type { NumberUnit, Unit, Value } from "./model";
 
+const LONG_PATH = 32;
+
 /** As Python formats: an exact tie goes to the even digit. */
 function fixed(value: number, places: number): string {
   const scale = 10 ** places;
@@ -64,5 +66,7 @@ export function plural(amount: number, noun: string): string {
 /** A long path gives way at its start, because the file and line are at its end. */
 export function shortPath(path: string): string {
   const parts = path.split(/[/\\]/);
-  return path.length > 32 && parts.length > 2 ? `…/${parts.slice(-2).join("/")}` : path;
+  if (path.length <= LONG_PATH || parts.length < 2) return path;
+  const withFolder = ["…", ...parts.slice(-2)].join("/");
+  return withFolder.length <= LONG_PATH ? withFolder : `…/${parts.at(-1)}`;
 }

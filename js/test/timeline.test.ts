@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { type Frame, layOut } from "../src/flame/layout";
+import { rasterise } from "../src/timeline/raster";
 import { busyIn, totalsIn } from "../src/timeline/totals";
 import { buildTrace, eventAt, seek, spanOf } from "../src/timeline/trace";
 import { panned, zoomed } from "../src/timeline/window";
@@ -76,6 +77,13 @@ test.each(SEEDS)("seeking agrees with a scan (%i)", (seed) => {
     const found = values.findIndex((value, index) => index >= from && value >= target);
     expect(seek(values, target, from)).toBe(found < 0 ? values.length : found);
   }
+});
+
+test("a pixel is as strong as it is busy, and no short event is lost", () => {
+  const trace = traceOf([0, 4, 16, 20], [2, 3, 0, 20], [0, 0, 0, 0]);
+  const pixels = new Uint32Array(7);
+  rasterise(pixels, trace, trace.rows[0], { start: 0, end: 70 }, 0.2);
+  expect(Array.from(pixels, (pixel) => (pixel >>> 24) / 255)).toEqual([0.6, 0, 0.2, 0, 1, 1, 0]);
 });
 
 test("zooming keeps the anchor, and no view leaves the whole", () => {

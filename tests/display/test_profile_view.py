@@ -136,6 +136,15 @@ def test_the_steps_tab_says_what_the_outliers_cost():
     assert "1 outlier took 20.0 ms more" in blocks_of(view(training()), "Steps")[0].text
 
 
+@pytest.mark.parametrize(
+    ("own", "shown"), [((0, 5), "step 5"), ((3, 3), "step 2"), ((None, None), "step 2")]
+)
+def test_steps_keep_the_users_numbers_where_those_tell_them_apart(own, shown):
+    steps = tuple(Step(start_ns=i, duration_ns=i, number=number) for i, number in enumerate(own))
+    table = table_of(view(Profile(framework="jax", step_times=steps)), "Steps")
+    assert cells(table, "step")[0] == (shown,)
+
+
 def test_the_flame_graph_adds_up_and_keeps_parents_when_it_is_cut():
     profile = replace(training(), compute_ns=45 * MS)
     assert [(f.place or f.name, f.parent, f.ns // MS, f.link) for f in frames(profile)] == [

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from jaxmagic._src.display.view import Unit, Value
 from jaxmagic._src.model import units
 
+_LONG_PATH = 32
+
 
 def _count(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
@@ -31,7 +33,10 @@ def is_number(unit: Unit) -> bool:
 def short_path(path: str) -> str:
     """A long path gives way at its start, because the file and line are at its end."""
     parts = re.split(r"[/\\]", path)
-    return f"…/{'/'.join(parts[-2:])}" if len(path) > 32 and len(parts) > 2 else path
+    if len(path) <= _LONG_PATH or len(parts) < 2:
+        return path
+    with_folder = "/".join(["…", *parts[-2:]])
+    return with_folder if len(with_folder) <= _LONG_PATH else f"…/{parts[-1]}"
 
 
 def figure(value: Value, unit: Unit) -> str:

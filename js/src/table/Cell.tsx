@@ -1,3 +1,4 @@
+import type { ComponentChildren } from "preact";
 import { figure, isNumber } from "../figures";
 import type { Column, Value } from "../model";
 import { colour } from "../palette";
@@ -32,12 +33,15 @@ export function CellContent({ column, value, scale, tint, remainder }: Props) {
       </>
     );
   }
-  const look = { text: "", category: "", code: "mono", location: "mono muted" }[unit];
+  let content: ComponentChildren = text.replaceAll("\n", " ");
+  if (unit === "location") content = <bdi dir="ltr">{text}</bdi>;
+  else if (title === "source" && !remainder) content = <Python text={text} />;
+  const look = { text: "", category: "", code: "mono", location: "mono muted place" }[unit];
   return (
     <>
       {unit === "category" && text && <i class="swatch" style={{ background: colour(value) }} />}
       <span class={`clip ${look}`} title={String(value ?? "")}>
-        {title === "source" && !remainder ? <Python text={text} /> : text.replaceAll("\n", " ")}
+        {content}
       </span>
     </>
   );

@@ -1,9 +1,9 @@
 // Draws one frame of the timeline.
 
-import { colour } from "../palette";
 import { tickStep, ticks } from "../plots/axis";
 import type { Marks } from "./marks";
-import { type Row, type Span, seek, spanOf, type Trace } from "./trace";
+import { type Label, rasterise } from "./raster";
+import { type Row, type Span, spanOf, type Trace } from "./trace";
 import { type Band, bandOf, ROW, RULER, rowTop } from "./window";
 
 export interface Scene {
@@ -21,10 +21,8 @@ export interface Scene {
 
 const DIMMED = 0.18;
 const CHARACTER = 6.4;
-const NARROWEST_LABEL = 28;
 const LABEL_INK = "#14181c";
-/** A pixel that is partly busy is drawn in one of this many strengths. */
-const STRENGTHS = 4;
+const FAINTEST = 0.3;
 
 export function draw(canvas: HTMLCanvasElement, scene: Scene) {
   const { trace, bands, marks, width, height, scroll } = scene;
@@ -40,85 +38,63 @@ export function draw(canvas: HTMLCanvasElement, scene: Scene) {
   pen.clearRect(0, 0, width, height);
   pen.font = `11px ${fontFamily}`;
   pen.textBaseline = "middle";
-  for (const band of bands) {
-    pen.globalAlpha = 0.1;
-    pen.fillStyle = ink;
-    pen.fillRect(0, band.top + band.height - scroll - 1, width, 1);
-    for (let depth = 0; depth < band.depth; depth++) {
-      const y = rowTop(band, depth) - scroll;
-      if (y + ROW < RULER || y > height) continue;
-      drawRow(pen, scene, trace.rows[band.firstRow + depth], y, marks ? DIMMED : 1, ink);
-      if (marks) drawRow(pen, scene, marks.rows[band.firstRow + depth], y, 1, ink);
-    }
-  }
+  Object.assign(pen, { globalAlpha: 0.1, fillStyle: ink });
+  for (const band of bands) pen.fillRect(0, band.top + band.height - scroll - 1, width, 1);
+  drawRows(pen, scene, trace.rows, { opacity: marks ? DIMMED : 1, faintest: FAINTEST, ink });
+  if (marks) drawRows(pen, scene, marks.rows, { opacity: 1, faintest: 1, ink });
   drawCurrent(pen, scene, ink);
   drawRuler(pen, scene, ink);
   drawRange(pen, scene, accent);
 }
 
-/**
- * Events narrower than a pixel are drawn together: the pixel takes the colour of the event in the
- * middle of its busy time, and is the paler the less of it is busy.
- */
-function drawRow(
+let strips: HTMLCanvasElement | undefined;
+
+/** Each row in view becomes a line of one small image, which is then stretched to its place. */
+function drawRows(
   pen: CanvasRenderingContext2D,
-  { trace, view, width, marks }: Scene,
-  { events, starts, before }: Row,
-  y: number,
-  alpha: number,
-  ink: string,
+  { trace, bands, view, width, height, scroll }: Scene,
+  rows: Row[],
+  { opacity, faintest, ink }: { opacity: number; faintest: number; ink: string },
 ) {
-  const pixel = (view.end - view.start) / width;
-  const { name, colour: colours, kind } = trace.types;
-  const faintest = marks && alpha === 1 ? 1 : 0.3;
-  const run = { from: 0, to: 0, paint: "", strength: 0 };
-  const flush = () => {
-    if (run.to <= run.from) return;
-    pen.globalAlpha = alpha * run.strength;
-    pen.fillStyle = colour(run.paint);
-    pen.fillRect(run.from, y, run.to - run.from, ROW - 1);
-  };
-  const fill = (from: number, to: number, paint: string, strength: number) => {
-    if (from !== run.to || paint !== run.paint || strength !== run.strength) {
-      flush();
-      run.from = from;
+  const inView = bands.flatMap((band) =>
+    Array.from({ length: band.depth }, (_, depth) => ({
+      row: rows[band.firstRow + depth],
+      y: rowTop(band, depth) - scroll,
+    })).filter(({ y }) => y + ROW > RULER && y < height),
+  );
+  if (inView.length === 0) return;
+  const image = new ImageData(width, inView.length);
+  const labels = inView.map(({ row }, line) =>
+    rasterise(
+      new Uint32Array(image.data.buffer, 4 * width * line, width),
+      trace,
+      row,
+      view,
+      faintest,
+    ),
+  );
+  strips = Object.assign(strips ?? document.createElement("canvas"), {
+    width,
+    height: image.height,
+  });
+  strips.getContext("2d")?.putImageData(image, 0, 0);
+  pen.imageSmoothingEnabled = false;
+  for (const [line, { y }] of inView.entries()) {
+    pen.globalAlpha = opacity;
+    pen.drawImage(strips, 0, line, width, 1, 0, y, width, ROW - 1);
+    pen.globalAlpha = Math.max(opacity, 0.4);
+    for (const label of labels[line]) {
+      pen.fillStyle = opacity < 1 || trace.types.kind[label.type] === "idle" ? ink : LABEL_INK;
+      pen.fillText(labelText(trace, label), label.from + 3, y + ROW / 2, label.to - label.from - 5);
     }
-    Object.assign(run, { to, paint, strength });
-  };
-  const labels: [number, number, number][] = [];
-  let i = Math.max(0, seek(starts, view.start) - 1);
-  while (i < starts.length && starts[i] < view.end) {
-    const left = (starts[i] - view.start) / pixel;
-    const size = (before[i + 1] - before[i]) / pixel;
-    if (size >= 1 || left < 0) {
-      const type = trace.type[events[i++]];
-      // A seam between neighbours shows where one ends.
-      const right = Math.round(left + size) - (size >= 5 ? 1 : 0);
-      const [from, to] = [Math.max(0, Math.round(left)), Math.min(width, right)];
-      if (to > from) fill(from, to, colours[type], kind[type] === "idle" ? 0.35 : 1);
-      if (to - from >= NARROWEST_LABEL) labels.push([type, from, to]);
-      continue;
-    }
-    const column = Math.floor(left);
-    let next = seek(starts, view.start + (column + 1) * pixel, i + 1);
-    if (before[next] - before[next - 1] >= pixel && next - 1 > i) next--;
-    const busy = before[next] - before[i];
-    const middle = Math.min(next, seek(before, before[i] + busy / 2, i + 1)) - 1;
-    const level = Math.min(1, Math.round((busy / pixel) * STRENGTHS) / STRENGTHS);
-    const paint = colours[trace.type[events[middle]]];
-    fill(column, column + 1, paint, faintest + (1 - faintest) * level);
-    i = next;
   }
-  flush();
-  pen.globalAlpha = alpha < 1 ? 0.4 : 1;
-  for (const [type, from, to] of labels) {
-    const room = Math.floor((to - from - 6) / CHARACTER);
-    const line = trace.lines[trace.types.line[type]];
-    const text = line && name[type].endsWith(line[0]) ? `${name[type]}  ${line[1]}` : name[type];
-    const label = text.length > room ? `${text.slice(0, room - 1)}…` : text;
-    pen.fillStyle = alpha < 1 || kind[type] === "idle" ? ink : LABEL_INK;
-    pen.fillText(label, from + 3, y + ROW / 2, to - from - 5);
-  }
+}
+
+function labelText({ types, lines }: Trace, { type, from, to }: Label): string {
+  const room = Math.floor((to - from - 6) / CHARACTER);
+  const [name, line] = [types.name[type], lines[types.line[type]]];
+  const text = line && name.endsWith(line[0]) ? `${name}  ${line[1]}` : name;
+  return text.length > room ? `${text.slice(0, room - 1)}…` : text;
 }
 
 function toPixels({ view, width }: Scene, span: Span): [number, number] {

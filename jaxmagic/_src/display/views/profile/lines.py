@@ -84,7 +84,7 @@ def _ranking(profile: Profile, ranked: list[Numbered], rest: list[Numbered]) -> 
         *_figures(profile, lines),
         Column(
             "line",
-            [at and str(at) for at in places],
+            [str(at) if at else None for at in places],
             "location",
             "The cell or file, and the line in it.",
             key="line",
@@ -94,7 +94,7 @@ def _ranking(profile: Profile, ranked: list[Numbered], rest: list[Numbered]) -> 
         Column("inferred", inferred, "ns", _INFERRED, summed=True, detail=True),
         Column(
             "function",
-            [at and at.function for at in places],
+            [at.function if at else None for at in places],
             "code",
             "The function that the line is in.",
             detail=True,

@@ -63,6 +63,9 @@ def _ops_table(profile: Profile) -> Table:
     blank = [None] * len(rest)
     counted = any(op.compute_ns for op in ops)
     own, *times = _times(ops)
+    details = _details(profile, ops)
+    # Where the trace states the peaks, how near an op comes to them says more than its self time.
+    against_peak = [c for c in details if counted and c.unit == "share" and any(c.values)]
     kinds = [every[index].category for index in order]
     columns = [
         *share_columns([op.compute_ns for op in ops], profile),
@@ -70,10 +73,12 @@ def _ops_table(profile: Profile) -> Table:
         Column("holds", [op.label for op in ops], "text", "What is fused into it."),
         Column("category", [*kinds, *blank], "category", "The kind of work.", key="category"),
         _calls(ops),
-        replace(own, bar=not counted),
+        *([] if against_peak else [replace(own, bar=not counted)]),
         _lines(ops),
+        *against_peak,
+        *([replace(own, detail=True)] if against_peak else []),
         *(replace(column, detail=counted) for column in times),
-        *_details(profile, ops),
+        *(column for column in details if column not in against_peak),
     ]
     return Table(
         columns,
@@ -100,7 +105,7 @@ def _calls(ops: Sequence[Op]) -> Column:
 
 
 def _lines(ops: Sequence[Op]) -> Column:
-    places = [op.location and str(op.location) for op in ops]
+    places = [str(op.location) if op.location else None for op in ops]
     return Column("line", places, "location", "The line of yours that it comes from.", key="line")
 
 

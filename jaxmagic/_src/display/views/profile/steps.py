@@ -10,6 +10,7 @@ from jaxmagic._src.model.profile import Profile, Step
 
 _FEWEST_STEPS = 4
 _FENCE = 1.5
+_NUMBER = "Your own step number, or if the steps have none that ascend, counted from 1."
 
 
 def outliers(steps: Sequence[Step]) -> list[bool]:
@@ -36,12 +37,19 @@ def step_facts(profile: Profile) -> list[Fact]:
     return []
 
 
+def _numbers(steps: Sequence[Step]) -> list[int]:
+    own = [step.number for step in steps if step.number is not None]
+    usable = len(own) == len(steps) and own == sorted(set(own))
+    return own if usable else list(range(1, len(steps) + 1))
+
+
 def steps_tabs(profile: Profile) -> list[Tab]:
     steps = profile.step_times
     if len(steps) < 2:
         return []
     times, slow = [step.duration_ns for step in steps], outliers(steps)
     q1, median, q3 = np.percentile(times, [25, 50, 75]).tolist()
+    numbers = _numbers(steps)
     order = sorted(range(len(steps)), key=lambda index: -times[index])
     summary = (
         f"The median step takes {units.duration(median)}, and the middle half from "
@@ -53,7 +61,7 @@ def steps_tabs(profile: Profile) -> list[Tab]:
     ratios = [times[index] / median if median else None for index in order]
     marks = ["outlier" if slow[index] else None for index in order]
     columns = [
-        Column("step", [f"step {index + 1}" for index in order], "text", "Counted from 1."),
+        Column("step", [f"step {numbers[index]}" for index in order], "text", _NUMBER),
         Column(
             "time", [times[i] for i in order], "ns", "The step's duration.", bar=True, summed=True
         ),
@@ -62,7 +70,7 @@ def steps_tabs(profile: Profile) -> list[Tab]:
         Column("stands out", marks, "text", "Far slower than the middle half of the steps."),
     ]
     colours: list[Colour] = ["bad" if slow[index] else "first" for index in order]
-    curve = Curve("step time", range(1, len(steps) + 1), times)
+    curve = Curve("step time", numbers, times)
     blocks: list[Block] = [
         Note(summary),
         Series([curve], "count", "ns", level=("median", median)),

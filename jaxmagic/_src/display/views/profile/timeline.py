@@ -165,7 +165,7 @@ def _narrow(values: Ints) -> NDArray[Any]:
 
 def _label(lane: Lane, *, several_hosts: bool) -> str:
     device = lane.device if lane.device and lane.device not in lane.name else None
-    return " ".join(filter(None, (several_hosts and lane.host, device, lane.name)))
+    return " ".join(filter(None, (lane.host if several_hosts else None, device, lane.name)))
 
 
 def _lane_order(events: Events, lanes: list[Lane], devices: list[Device]) -> list[int]:
