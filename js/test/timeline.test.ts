@@ -86,6 +86,13 @@ test("a pixel is as strong as it is busy, and no short event is lost", () => {
   expect(Array.from(pixels, (pixel) => (pixel >>> 24) / 255)).toEqual([0.6, 0, 0.2, 0, 1, 1, 0]);
 });
 
+test("a short event between long ones leaves no pale line", () => {
+  const trace = traceOf([0, 24, 2], [24, 2, 24], [0, 0, 0]);
+  const pixels = new Uint32Array(5);
+  rasterise(pixels, trace, trace.rows[0], trace.whole, 0.2);
+  expect(Array.from(pixels, (pixel) => pixel >>> 24)).toEqual([255, 255, 255, 255, 255]);
+});
+
 test("zooming keeps the anchor, and no view leaves the whole", () => {
   const whole = { start: 0, end: 1000 };
   expect(zoomed(whole, whole, 4, 0.2)).toEqual({ start: 150, end: 400 });

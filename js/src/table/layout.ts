@@ -56,7 +56,7 @@ export function measure(
     const { title, unit, bar, summed } = each;
     const extra = (bar ? BAR[spacing] + 6 : 0) + (column === label ? indent : 0);
     // Letters of the text font vary, and a category has a swatch.
-    const slack = { text: 12, category: 14 }[unit as string] ?? 0;
+    const slack = { text: 12, category: 22 }[unit as string] ?? 0;
     const width = (length: number) =>
       Math.ceil(Math.max(length * CHARACTER + extra + slack, title.length * 6.2 + 8)) +
       PADDING[spacing];

@@ -61,10 +61,15 @@ export function rasterise(
     }
     const column = Math.floor(left);
     let next = seek(starts, view.start + (column + 1) * pixel, i + 1);
-    if (before[next] - before[next - 1] >= pixel && next - 1 > i) next--;
+    // Wide events on either side may fill the rest of the pixel.
+    const wideFollows = before[next] - before[next - 1] >= pixel && next - 1 > i;
+    if (wideFollows) next--;
+    const edge = view.start + column * pixel;
+    const leading = i > 0 ? Math.max(0, starts[i - 1] + before[i] - before[i - 1] - edge) : 0;
+    const trailing = wideFollows ? edge + pixel - starts[next] : 0;
     const busy = before[next] - before[i];
     const middle = Math.min(next, seek(before, before[i] + busy / 2, i + 1)) - 1;
-    const opacity = faintest + (1 - faintest) * Math.min(1, busy / pixel);
+    const opacity = faintest + (1 - faintest) * Math.min(1, (leading + busy + trailing) / pixel);
     // A wide event that ends in this pixel keeps it.
     if (pixels[column] === 0) fill(column, column + 1, trace.type[events[middle]], opacity);
     i = next;

@@ -66,6 +66,7 @@ def _ops_table(profile: Profile) -> Table:
     details = _details(profile, ops)
     # Where the trace states the peaks, how near an op comes to them says more than its self time.
     against_peak = [c for c in details if counted and c.unit == "share" and any(c.values)]
+    against_peak.sort(key=lambda column: -max(float(share or 0) for share in column.values))
     kinds = [every[index].category for index in order]
     columns = [
         *share_columns([op.compute_ns for op in ops], profile),

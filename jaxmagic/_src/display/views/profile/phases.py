@@ -10,7 +10,7 @@ _PHASES: dict[Phase, tuple[str, str]] = {
     "dispatch": ("dispatch", "Launching work and moving its arguments."),
     "wait": ("waiting", "Waiting for ops to finish."),
     "python": ("Python", "Your code and the libraries' own Python."),
-    "other": ("other", "The rest of the wall time, the profiler's own work among it."),
+    "other": ("other", "The rest: the profiler's own work, or torch's backward thread."),
 }
 
 
