@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -61,27 +62,32 @@ def warm_ns(shell: InteractiveShell, statement: str, mode: str = "jit") -> float
     return jaxmagic.last().modes[mode].median_ns
 
 
+SMALL_MODEL = """
+import jax, jax.numpy as jnp
+def model(params, x):
+    for scale, shift in params:
+        x = jnp.maximum(x * scale + shift, 0)
+    return x
+f, x = jax.jit(model), jnp.ones(8)
+params = [(jnp.ones(8), jnp.zeros(8)) for _ in range(6)]
+"""
+
+
 def small() -> Iterator[Ratio]:
-    shell = new_shell(
-        "import jax, jax.numpy as jnp\n"
-        "def selu(x): return 1.05 * jnp.where(x > 0, x, 1.67 * jnp.exp(x) - 1.67)\n"
-        "f, x = jax.jit(selu), jnp.linspace(-1, 1, 16)"
-    )
-    # A larger call goes to another thread, and takes one of two times as the scheduler places it.
-    f, selu, x = (shell.user_ns[name] for name in ("f", "selu", "x"))
-    for statement in "f(x)", "y = f(x)", "selu(x)":
+    """The arrays are tiny: more work goes to another thread, whose waking is all noise."""
+    shell = new_shell(SMALL_MODEL)
+    f, model, params, x = (shell.user_ns[name] for name in ("f", "model", "params", "x"))
+    for statement, mode, function in [
+        ("f(params, x)", "jit", f),
+        ("y = f(params, x)", "jit", f),
+        ("f(params, x)", "eager", model),
+    ]:
         value, detail = against(
-            lambda statement=statement: warm_ns(shell, statement),
-            lambda: by_hand(lambda: f(x).block_until_ready(), 0.1),
+            partial(warm_ns, shell, statement, mode),
+            partial(by_hand, lambda f=function: f(params, x).block_until_ready(), 0.1),
             rounds=15,
         )
-        yield Ratio(f"small call `{statement}`: jit time / hand-written", value, 0.9, 1.1, detail)
-    value, detail = against(
-        lambda: warm_ns(shell, "f(x)", "eager"),
-        lambda: by_hand(lambda: selu(x).block_until_ready(), 0.1),
-        rounds=15,
-    )
-    yield Ratio("small call: eager time / undecorated function", value, 0.9, 1.1, detail)
+        yield Ratio(f"`{statement}`: {mode} time / hand-written", value, 0.9, 1.1, detail)
 
 
 def matmul_taking(ns: float) -> jax.Array:

@@ -172,6 +172,7 @@ def test_a_statement_that_never_repeats_itself_is_not_compared(shell):
     assert next(shell.ns["steps"]) == report.runs
     message = finding(report, "repeated-side-effect").message
     assert f"{report.runs} times" in message and "`steps`" in message
+    assert "python-runs-once" in codes(shell.report(QUICK + "x + next(steps)"))
 
 
 @pytest.mark.parametrize(

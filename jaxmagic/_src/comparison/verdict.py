@@ -23,7 +23,7 @@ _FEWEST = 3
 _NOISY_SPREAD = 0.3
 
 
-def quartiles(times: Sequence[float]) -> tuple[float, float, float]:
+def quartiles(times: Sequence[float] | np.ndarray) -> tuple[float, float, float]:
     """The first quartile, the median and the third quartile."""
     q1, median, q3 = np.percentile(np.asarray(times, float), (25, 50, 75))
     return float(q1), float(median), float(q3)

@@ -160,7 +160,8 @@ def closure_variable(name: str, cell: types.CellType) -> Slot:
 
 def _layout(cls: type) -> tuple[Any, Mapping[str, Any]]:
     """The descriptor of the instance dict, if there is one, and those of the `__slots__`."""
-    instance_dict, slots = None, {}
+    instance_dict = None
+    slots: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         members = vars(base)
         if type(members.get("__dict__")) in (

@@ -49,7 +49,7 @@ class _Variable:
 def _is_argument(leaf: object, *, numpy: bool) -> bool:
     if isinstance(leaf, np.ndarray):
         return numpy and leaf.dtype.kind in "biufc"
-    return isinstance(leaf, jax.Array) and not leaf.is_deleted()  # type: ignore[attr-defined]
+    return isinstance(leaf, jax.Array) and not leaf.is_deleted()
 
 
 def _variables(statement: Statement, snapshot: Snapshot) -> list[_Variable]:
@@ -108,7 +108,7 @@ class Traced:
     def results(self, outputs: list[Any]) -> dict[str, np.ndarray]:
         keys = jax.dtypes.prng_key
         plain = (
-            jax.random.key_data(o) if jax.dtypes.issubdtype(o.dtype, keys) else o for o in outputs
+            jax.random.key_data(o) if jax.numpy.issubdtype(o.dtype, keys) else o for o in outputs
         )
         named = zip(self.names, map(results.on_host, plain), strict=True)
         return {name: values for name, values in named if values is not None}

@@ -177,5 +177,5 @@ class Rivals:
         arm.first_ns = measured.total_ns - measured.trace_ns + trace_ns
         rival.first_call = replace(measured, total_ns=arm.first_ns, trace_ns=trace_ns)
         rival.has_inputs = traced.has_inputs
-        arm.results = traced.results(arm.run())  # type: ignore[arg-type]
+        arm.results = traced.results(arm.run())
         arm.warm_up()

@@ -124,7 +124,7 @@ class Session:
 
     def _classify(self) -> ModeName:
         programs = self.programs
-        if jax.config.jax_disable_jit:
+        if jax.config.values["jax_disable_jit"]:
             return "disable_jit"
         if not self.jits.available:
             return "eager" if programs.known and not programs.own else "jit"

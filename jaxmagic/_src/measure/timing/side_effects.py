@@ -39,7 +39,7 @@ class Printed:
 def muted() -> Iterator[Printed]:
     """Hide what the repeats print. A `print` under jit runs once, and without it on every call."""
     printed = Printed()
-    with redirect_stdout(printed):  # type: ignore[type-var]
+    with redirect_stdout(printed):
         yield printed
 
 

@@ -61,7 +61,9 @@ def _modes(session: Session, agreements: dict[ModeName, Agreement | None]) -> di
     for name in _ORDER:
         if name in session.rivals:
             found = agreements[name]
-            modes[name] = replace(session.rivals[name].arm.mode(), agrees=found and found.agree)
+            modes[name] = replace(
+                session.rivals[name].arm.mode(), agrees=found.agree if found else None
+            )
         elif name == session.as_written:
             dropped = session.options.eager is False and name == "eager" and "jit" in session.timed
             if not dropped:
@@ -122,7 +124,7 @@ def _advice(session: Session, timing: Timing) -> list[Finding]:
             found += session.watch.findings(
                 warm_ns=timing.modes.get(session.as_written, Mode()).median_ns,
                 compiles=timing.compiles,
-                results_differ=timing.agreement and not timing.agreement.agree,
+                results_differ=not timing.agreement.agree if timing.agreement else None,
             )
     return found
 
@@ -206,6 +208,13 @@ def _on_rival(session: Session, name: ModeName, rival: Rival) -> Iterator[Findin
             "The statement makes all its own arrays, so under jit XLA may work out the result "
             "while it compiles.",
             "Make the inputs beforehand, and name them in the statement.",
+        )
+    if name == "jit" and not rival.problem and not session.repeatable:
+        yield _note(
+            "python-runs-once",
+            "The statement gives other results each time. Under jit, the Python that makes them "
+            "differ ran only once, so the jit time lacks that work.",
+            "Draw the data beforehand, and name it in the statement.",
         )
     if name == "jit" and not rival.problem and session.jits.seen:
         helpers = side_effects.listed([f"`{helper}`" for helper in session.jits.seen])

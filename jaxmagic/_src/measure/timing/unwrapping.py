@@ -8,6 +8,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jaxmagic._src.jax_compat.eager import OuterJits
@@ -42,11 +43,13 @@ class Unwrapped:
 
     def count_calls(self) -> int:
         """Run once, and count the calls of the undecorated functions."""
-        calls = []
+        calls = 0
 
-        def counted(function: Any) -> Any:
-            return lambda *args, **kwargs: (calls.append(None), function(*args, **kwargs))[1]  # type: ignore[func-returns-value]
+        def counted(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            nonlocal calls
+            calls += 1
+            return function(*args, **kwargs)
 
-        with self.in_place(counted):
+        with self.in_place(lambda function: partial(counted, function)):
             self.run()
-        return len(calls)
+        return calls

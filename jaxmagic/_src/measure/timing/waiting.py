@@ -154,8 +154,8 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
     if not probe.complete or len(probe.devices) > 1:
         return careful
     if not probe.devices:
-        if cuda := _cuda_wait():
-            return Waiter(lambda value: (_arrays(value), cuda()))
+        if _cuda_wait():
+            return careful
         # No jit ran, which leaves transfers and programs that were compiled ahead of time.
         if references.is_array_type(type(probe.value)):
             return _blocking(())
