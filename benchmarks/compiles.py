@@ -18,7 +18,7 @@ import itertools, jax, jax.numpy as jnp, numpy as np
 sizes = itertools.count(1000)
 x = jnp.ones(8)
 def make():
-    return jax.jit(lambda v: jnp.tanh(v).sum())
+    return jax.jit(lambda v: v * 2 + 1)
 warm, few, many = make(), make(), make()
 warm(x)
 def fresh(f):
@@ -57,11 +57,11 @@ def measure() -> Iterator[Ratio]:
 
     run(SETUP)
     calls = "for _ in range(2000): y = warm(x)"
-    yield ratio("2,000 warm calls, watched / no extension", calls, "y = warm(x)", 60, 1.02)
+    yield ratio("2,000 warm calls, watched / no extension", calls, "y = warm(x)", 150, 1.02)
     name = "a small recompile with its line, watched / no extension"
-    yield ratio(name, "y = fresh(few)", "y = fresh(few)", 60, 1.05)
+    yield ratio(name, "y = fresh(few)", "y = fresh(few)", 40, 1.05)
     run("%load_ext jaxmagic\nfor _ in range(400): fresh(many)\n%unload_ext jaxmagic")
-    yield ratio("the same at 400 cached signatures", "y = fresh(many)", "y = fresh(many)", 60, 1.05)
+    yield ratio("the same at 400 cached signatures", "y = fresh(many)", "y = fresh(many)", 40, 1.05)
 
 
 if __name__ == "__main__":

@@ -65,5 +65,5 @@ def beneath_transformations(value: Any) -> tuple[Any, tuple[str, ...]]:
     roles: tuple[str, ...] = ()
     while isinstance(value, jax.core.Tracer) and (role := _ROLES.get(type(value).__name__)):
         roles = (role, *roles)
-        value = value.val if role == "vmap" else value.primal  # type: ignore[attr-defined]
+        value = value.val if role == "vmap" else value.primal
     return value, roles

@@ -98,6 +98,7 @@ def layers(function: Any) -> list[Any]:
     found = [function]
     while len(found) < 16:
         outer = found[-1]
+        inner: Any
         if isinstance(outer, functools.partial):
             inner = outer.func
         else:

@@ -89,7 +89,7 @@ def test_sharding_and_compiles_from_before_the_recorder(tmp_path):
         assert "sharding of `w` went from a single device" in drift.message, drift
         assert "replicated over 4 devices" in drift.message, drift
         assert drift.locations[0].line == case.fault_line, drift
-        names = {**case.load(), "early": names["early"]}
+        exec(case.source.replace("jax.config.update", ""), names)
         assert findings(case.fixed) == ()
         (unknown,) = findings("early(1)")
         assert unknown.severity == "note" and "cause is unknown" in unknown.message, unknown

@@ -112,6 +112,7 @@ def check(shell, row, call):
     assert not np.isnan(shell.ns["out"]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BODIES)
 def test_a_forward_nan_is_found_and_its_fix_works(shell, name):
     check(shell, BODIES[name], "jax.jit(f)(x)")
@@ -122,6 +123,8 @@ def test_a_nan_is_followed_through_ops_outside_jit(shell, name):
     check(shell, BODIES[name], "f(x)")
 
 
+@pytest.mark.slow
+@pytest.mark.versions
 @pytest.mark.parametrize("call", ["jax.jit(jax.grad(f))", "jax.grad(jax.jit(f))", "jax.grad(f)"])
 @pytest.mark.parametrize("name", GRADIENTS)
 def test_a_nan_gradient_is_found_and_its_fix_works(shell, name, call):

@@ -23,7 +23,7 @@ def compiles_table(compiles: Sequence[Compile]) -> Table:
     ]
     totals = [_total_ns(c) for c in rows]
     counts = [c.count if any(r.count > 1 for r in rows) else None for c in rows]
-    lines = [c.location and str(c.location) for c in rows]
+    lines = [str(c.location) if c.location else None for c in rows]
     columns = [
         Column("total", totals, "ns", "The three phases together.", bar=True, summed=True),
         Column("function", [c.function for c in rows], "code", "What was compiled."),

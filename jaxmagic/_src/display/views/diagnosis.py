@@ -62,7 +62,7 @@ def _failure(record: Diagnosis) -> list[Block]:
 
 def _traces(record: Diagnosis) -> Table:
     rows = sorted(record.functions, key=lambda function: -function.traces)
-    lines = [row.location and str(row.location) for row in rows]
+    lines = [str(row.location) if row.location else None for row in rows]
     tip = "How often JAX ran the function's Python to record a jaxpr."
     columns = [
         Column("traces", [row.traces for row in rows], "count", tip, bar=True, summed=True),

@@ -153,7 +153,7 @@ class _Reader:
         if kind in (dict, list, tuple, type(None)):
             return Node(kind.__name__, {str(key): self.part(child) for key, child in pairs})
         attributes = _attributes(value)
-        children = {}
+        children: dict[str, Part] = {}
         for key, child in pairs:
             step = _step(key, child, attributes, children)
             if not step[1:].startswith(_HIDDEN):
@@ -201,7 +201,7 @@ def describe_static(value: Any, depth: int = _DEEPEST_STATIC) -> Static:
     if isinstance(value, _PLAIN):
         number = isinstance(value, _NUMBERS) and not isinstance(value, bool | enum.Enum)
         whole = isinstance(value, int | np.integer)
-        text = f"{value:.6g}" if number and not whole else _brief.repr(value)
+        text = format(value, ".6g") if number and not whole else _brief.repr(value)
         text += ".0" * (number and not whole and text.lstrip("-").isdigit())
         token = (kind.__name__, hash(value), text)
         return Static(text, token, ("int" if whole else "float") if number else "other")
@@ -214,7 +214,7 @@ def describe_static(value: Any, depth: int = _DEEPEST_STATIC) -> Static:
         return Static(name, identity, "function", code=id(code_of(inner)))
     if isinstance(value, jax.Array | np.ndarray):
         return Static("an array", id(value), "object")
-    if kind.__eq__ is object.__eq__:
+    if inspect.getattr_static(kind, "__eq__") is object.__eq__:
         return Static(f"{kind.__name__}(...)", id(value), "object")
     return _composite(value, depth)
 

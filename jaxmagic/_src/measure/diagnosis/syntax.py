@@ -119,7 +119,7 @@ def evaluate(node: ast.AST, variables: Mapping[str, Any], *, calls: bool = False
                 given = [value_of(arg) for arg in args]
                 spent = any(isinstance(value, Iterator) for value in given)
                 return UNKNOWN if spent else value_of(callee)(*given, **named)
-        return ast.literal_eval(node)  # type: ignore[arg-type]
+        return ast.literal_eval(node)
     except (LookupError, AttributeError, TypeError, ValueError, RuntimeError):
         return UNKNOWN
 
