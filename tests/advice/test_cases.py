@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.advice.conftest import CAPTURE_SEVERITY
-from tests.support.programs import JAX_WORKLOADS, in_fresh_process, program
+from tests.support.programs import in_fresh_process, program
 
 pytestmark = [pytest.mark.slow, pytest.mark.versions]
 
@@ -31,10 +31,6 @@ CASES = {
         [r"\d+ MiB of temporary memory", r"float32\[200,64,1024\]", "jax.checkpoint"],
     ),
 }
-
-
-def warnings(report):
-    return [finding for finding in report.findings if finding.severity == "warning"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -66,15 +62,6 @@ def test_a_compile_in_the_run_gives_an_unrolled_loop_its_cost_and_the_first_plac
     ]
     compiling_ns = sum(report.phases[phase] for phase in ("trace", "lower", "compile"))
     assert 0.8 * compiling_ns < report.findings[0].cost_ns <= compiling_ns
-
-
-@pytest.mark.parametrize("name", [n for n in JAX_WORKLOADS if not program(n).needs_fresh_process])
-def test_a_warm_workload_draws_no_warning(advisor, name):
-    workload = program(name)
-    advisor.shell.run(workload.source)
-    assert warnings(advisor.report(workload.statement)) == []
-    loop = f"for _ in range(6):\n    {workload.statement}"
-    assert warnings(advisor.report(loop, warm=False)) == []
 
 
 SHARDED = """

@@ -39,6 +39,11 @@ def test_a_read_at_every_step_is_found_and_a_rare_one_is_not(advisor, read, fix)
     assert advisor.profiled("loop(read, every=11)", CODE, warm=False) == []
 
 
+def test_the_wait_inside_filter_jit_is_not_the_users(advisor):
+    advisor.define(SETUP + "import equinox as eqx\nstep = eqx.filter_jit(step)")
+    assert advisor.profiled("loop(id)", CODE) == []
+
+
 def test_numpy_reading_the_value(advisor):
     advisor.define(SETUP)
     cell = "for _ in range(12):\n    time.sleep(0.004)\n    w, m = step(start)\n    np.asarray(w)"

@@ -128,7 +128,7 @@ class Sources:
 
     def rebound(self, location: Location) -> list[str]:
         """The variables that a line replaces, as in `a = f(a)` and `a = a.at[i].set(v)`."""
-        found = []
+        found: list[str] = []
         for node in self._enclosing(location):
             if isinstance(node, ast.Assign):
                 calls = (n for n in ast.walk(node.value) if isinstance(n, ast.Call))

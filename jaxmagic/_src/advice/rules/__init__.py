@@ -36,10 +36,11 @@ _RULES = {
 def findings(evidence: Evidence) -> list[Finding]:
     """One finding for each code and place: a function may have run with several shapes."""
     found: list[Finding] = []
+    failures: list[Finding] = []
     for question, rule in _RULES.items():
-        with optional(question, found):
+        with optional(question, failures):
             found += rule.findings(evidence)
     first: dict[object, Finding] = {}
     for finding in sorted(found, key=lambda f: (f.severity != "warning", -(f.cost_ns or 0))):
         first.setdefault((finding.code, finding.locations[:1] or finding.message), finding)
-    return list(first.values())
+    return [*first.values(), *failures]

@@ -20,8 +20,10 @@ _EXPECTED = frozenset({"dot", "convolution", "dot_general", "conv_general_dilate
 
 
 def _is_constrained(graph: Graph, collective: Collective) -> bool:
-    """The compiler may name a gather that was asked for after the op that made its operand."""
-    asking = (node for node in graph.nodes if node.primitive in _ASKED_FOR - {"shard_map"})
+    """The compiler may move a gather that was asked for up to an earlier op, or to an argument."""
+    asking = [node for node in graph.nodes if node.primitive in _ASKED_FOR]
+    if collective.primitive is None:
+        return bool(asking)
     operands = (graph.nodes[index] for node in asking for index in node.inputs)
     return any(
         node.primitive == collective.primitive and same_line(graph.line(node), collective.location)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxmagic._src.advice.source import Sources
@@ -73,7 +74,7 @@ def _differ(old: Any, new: Any) -> bool:
     old, new = captured(old), captured(new)
     if old is new or old is None or new is None:
         return False
-    if jax.dtypes.issubdtype(old.dtype, jax.dtypes.prng_key):
+    if jnp.issubdtype(old.dtype, jax.dtypes.prng_key):
         old, new = jax.random.key_data(old), jax.random.key_data(new)
     if any(isinstance(array, jax.Array) and array.is_deleted() for array in (old, new)):
         return False
@@ -112,14 +113,14 @@ def _shown(value: object) -> str:
 
 
 def _is_setting(value: object) -> bool:
-    plain = int | float | str | tuple | list | dict | np.generic | np.ndarray | jax.Array
+    plain = (int, float, str, tuple, list, dict, np.generic, np.ndarray, jax.Array)
     return value is None or isinstance(value, plain)
 
 
 def _equal(value: Any, literal: object) -> bool:
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.shape == ():
         deleted = isinstance(value, jax.Array) and value.is_deleted()
-        numeric = jax.dtypes.issubdtype(value.dtype, np.number)
+        numeric = jnp.issubdtype(value.dtype, np.number)
         value = np.asarray(value).item() if numeric and not deleted else None
     numbers = isinstance(value, int | float) and isinstance(literal, int | float)
     return numbers and math.isclose(value, literal, rel_tol=1e-6)  # type: ignore[arg-type]

@@ -7,10 +7,12 @@ from typing import Any
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.summary import ArrayType, Collective
+from jaxmagic._src.readers.hlo_shapes import parse_shape
 from jaxmagic._src.readers.hlo_text import Computation, HloModule, Instruction, parse_hlo
 
 _GATHERS = ("all-gather", "all-to-all", "collective-permute")
 _GATHER = re.compile(rf" (?:{'|'.join(_GATHERS)})(?:-start)?\(")
+_COPY = re.compile(r" copy\([^%\n]*%([\w.\-]+)\)")
 _PARTITIONS = re.compile(r"num_partitions=(\d+)")
 # These hand a value on and do no arithmetic.
 _PASSING = {"bitcast", "copy", "convert", "reshape", "transpose", "get-tuple-element", "parameter"}
@@ -48,9 +50,20 @@ class Compiled:
         found = _PARTITIONS.search(self._text)
         return int(found[1]) if found else 1
 
-    def copies(self) -> dict[str, str]:
+    def _copied_bytes(self) -> int:
+        """An upper bound for `copies`, which saves parsing the text of most programs."""
+        text, total = self._text, 0
+        lines = (line for line in text.splitlines() if " parameter(" in line)
+        parameters = {line.partition("%")[2].partition(" parameter(")[0] for line in lines}
+        for found in _COPY.finditer(text):
+            shape = text[text.rfind(" ", 0, found.start()) + 1 : found.start()]
+            if f"{found[1]} = {shape}" in parameters:
+                total += parse_shape(shape).nbytes
+        return total
+
+    def copies(self, least_bytes: int) -> dict[str, str]:
         """The instruction that copies each parameter whole, by JAX's name of the argument."""
-        if " copy(" not in self._text:
+        if self._copied_bytes() < least_bytes:
             return {}
         entry = self._module.entry
         found = {}

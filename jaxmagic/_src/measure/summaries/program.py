@@ -131,7 +131,7 @@ class Summariser:
         candidates = [argument for argument in kept if free[argument.type]]
         if sum(argument.type.nbytes for argument in candidates) < limits.COPY_BYTES:
             return ()
-        copies = self._compiled.copies() if self._compiled else {}
+        copies = self._compiled.copies(limits.COPY_BYTES) if self._compiled else {}
         names = self._names([argument.value() for argument in candidates])
         found = [
             Replaced(
