@@ -7,6 +7,7 @@ import pytest
 import jaxmagic
 
 SETUP = """
+%xmode Plain
 import gc, os, signal, sys, tempfile, threading, tracemalloc
 import jax, jax.numpy as jnp, numpy as np
 from jaxmagic._src.jax_compat.private import Private
