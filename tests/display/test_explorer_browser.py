@@ -123,6 +123,7 @@ def test_an_op_of_a_profile_opens_its_hlo(window, tmp_path):
     root.get_by_role("tab", name="Ops").click()
     root.get_by_role("row").filter(has_text=op.name).click()
     held = lines(root, "optimised HLO", "[aria-selected=true]")
-    expect(held).to_contain_text(f"%{op.name} = ")
+    expect(held.locator(".chosen")).to_contain_text(f"%{op.name}")
+    expect(held.locator(".input-name")).to_contain_text("cosine")
     expected = units.duration(op.cpu_self_ns)
     expect(held.locator(".measured")).to_have_text(expected)

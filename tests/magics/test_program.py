@@ -365,7 +365,6 @@ def leaves(namespace):
 
 
 @pytest.mark.slow
-@pytest.mark.versions
 @pytest.mark.parametrize("name", [name for name in JAX_WORKLOADS if name != "sharded_matmul"])
 def test_workloads_in_both_magics_and_forms(shell, name):
     workload = program(name)
