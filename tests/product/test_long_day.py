@@ -5,6 +5,7 @@ import random
 import pytest
 
 import jaxmagic
+from tests.support.kernel import Kernel
 
 SETUP = """
 %xmode Plain
@@ -34,11 +35,11 @@ def hooks():
     return {path: repr(getattr(v, "fget", v)).split(" at ")[0] for path, v in values.items()}
 
 def state():
-    vars(sys).update(last_value=None, last_traceback=None, last_exc=None)
-    get_ipython().InteractiveTB.tb = None
     gc.collect()
+    # Reading an array can make a second one on the same buffer.
+    buffers = {array.unsafe_buffer_pointer(): array.shape for array in jax.live_arrays()}
     return {
-        "arrays": sorted(map(str, (array.shape for array in jax.live_arrays()))),
+        "arrays": sorted(buffers.values()),
         "w": w.tolist(),
         "threads": sorted(thread.name for thread in threading.enumerate()),
         "hooks": hooks(),
@@ -83,6 +84,12 @@ None
 """
 
 
+def state(kernel):
+    """IPython keeps the last traceback and its arrays, so there is one more error first."""
+    kernel.attempt("1 / 0")
+    return kernel.evaluate("state()")
+
+
 def interrupted(cell, seconds):
     head, _, body = cell.partition("\n")
     name, _, line = head.lstrip("%").partition(" ")
@@ -92,8 +99,6 @@ def interrupted(cell, seconds):
 
 @pytest.mark.slow
 def test_five_hundred_magics_leave_nothing_behind(tmp_path):
-    from tests.support.kernel import Kernel
-
     for folder in ("work", "temp"):
         (tmp_path / folder).mkdir()
     places = {"TMPDIR": str(tmp_path / "temp"), "IPYTHONDIR": str(tmp_path / "ipython")}
@@ -101,7 +106,7 @@ def test_five_hundred_magics_leave_nothing_behind(tmp_path):
     try:
         kernel.run(SETUP)
         errors = {cell: kernel.attempt(cell).status for cell in CELLS}
-        before, objects, interrupts = kernel.evaluate("state()"), [], 0
+        before, objects, interrupts = state(kernel), [], 0
         for count, cell in enumerate(chance.choices(list(CELLS), CELLS.values(), k=500), 1):
             if chance.random() < 0.25:
                 reply = kernel.attempt(interrupted(cell, chance.expovariate(1 / 0.015)))
@@ -110,7 +115,7 @@ def test_five_hundred_magics_leave_nothing_behind(tmp_path):
                 reply = kernel.attempt(cell)
                 assert reply.status == errors[cell], cell + reply.traceback
             if count % 250 == 0:
-                assert kernel.evaluate("state()") == before
+                assert state(kernel) == before
                 objects.append(kernel.evaluate("sys.getallocatedblocks()"))
     finally:
         kernel.close()

@@ -18,8 +18,15 @@ from jaxmagic._src.measure import sources
 _RETRY_SECONDS = 0.01
 # What takes longer than this is waiting or analysing, which are safe to interrupt.
 _LONGEST_SECONDS = 0.5
-# Python discards an exception that is raised in these, and JAX runs the first in each collection.
-_SWALLOWING = ("_xla_gc_callback", "__del__")
+
+
+def _would_be_discarded(frame: FrameType | None) -> bool:
+    """Python prints an exception in a finaliser and goes on. JAX runs one in each collection."""
+    code = frame and frame.f_code
+    return code is not None and (
+        code.co_name in ("_xla_gc_callback", "__del__")
+        or code.co_filename.endswith(("weakref.py", "_weakrefset.py"))
+    )
 
 
 def _entering_or_leaving(frame: FrameType | None) -> bool:
@@ -54,8 +61,9 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         now = time.monotonic()
         since = now if self.held_since is None else self.held_since
-        swallowed = frame is not None and frame.f_code.co_name in _SWALLOWING
-        if swallowed or (now - since < _LONGEST_SECONDS and _entering_or_leaving(frame)):
+        if _would_be_discarded(frame) or (
+            now - since < _LONGEST_SECONDS and _entering_or_leaving(frame)
+        ):
             self.held_since = since
             self._cancel_retry()
             if self._retrying:

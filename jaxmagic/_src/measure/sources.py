@@ -115,5 +115,7 @@ def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
     kept = None
     for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
         if not file.startswith(OWN_FOLDER):
-            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+            # An interrupt can land on an instruction that has no line.
+            line = entry.tb_lineno or entry.tb_frame.f_code.co_firstlineno
+            kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, line)
     return kept
