@@ -4,7 +4,7 @@ import gc
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -91,8 +91,8 @@ def peak_bytes(data: bytes) -> int:
     return peak
 
 
-def measure() -> Iterator[Ratio]:
-    for workload in (looping, eager):
+def measure(workloads: Sequence[Callable[[int], None]] = (looping, eager)) -> Iterator[Ratio]:
+    for workload in workloads:
         per_event = []
         for size, rounds in ((100_000, 9), (1_000_000, 3)):
             data, name = record(workload, size), f"{workload.__name__}, {size:,} events"

@@ -45,8 +45,8 @@ def build_profile(
     if progress:
         progress(f"placing {len(trace.work):,} ops on their lines")
     work = _shown_work(trace, window)
-    host, kinds = _shown_host(trace.host, window)
-    start_ns, end_ns = window or _extent(host, work)
+    host, kinds = trace.host, _host_kinds(trace.host, window)
+    start_ns, end_ns = window or _extent(host, kinds != HIDDEN, work)
     counted = np.array([_is_work(op) for op in trace.catalog.types], bool).take(work.type)
     shares = device_time.share_out(work, counted)
     sites, site = _sites(trace, work, callers, locate, traced)
@@ -60,9 +60,8 @@ def build_profile(
     host_op[host_op >= 0] += len(ops)
     jitted = np.zeros(len(trace.runs) + 1, bool)
     jitted[work.run[np.array([each.jitted for each in sites], bool).take(site)]] = True
-    steps = find_steps(
-        trace, host.take(np.flatnonzero(host.step >= 0)), run_compute_ns, jitted[:-1]
-    )
+    marked = host.take(np.flatnonzero((host.step >= 0) & (kinds != HIDDEN)))
+    steps = find_steps(trace, marked, run_compute_ns, jitted[:-1])
     activity = np.array([_activity(each) for each in sites], np.uint8).take(site)
     devices, busy_ns = device_time.device_rows(trace, work, activity, end_ns - start_ns)
 
@@ -76,7 +75,7 @@ def build_profile(
         steps=len(steps) or None,
         ops=(*ops, *annotations),
         lines=lines,
-        events=timeline(trace, host, kinds, host_op, work, op_of_site[site], line_of_site[site]),
+        events=timeline(trace, kinds, host_op, work, op_of_site[site], line_of_site[site]),
         step_times=steps,
         stacks=stack_table(tallies),
         devices=devices,
@@ -109,16 +108,15 @@ def _shown_work(trace: Trace, window: Window | None) -> Work:
     )
 
 
-def _shown_host(host: Host, window: Window | None) -> tuple[Host, NDArray[np.uint8]]:
+def _host_kinds(host: Host, window: Window | None) -> NDArray[np.uint8]:
     kinds = event_kinds(host)
-    shown = kinds != HIDDEN
     if window:
-        shown &= (host.end_ns >= window[0]) & (host.start_ns <= window[1])
-    return host.take(np.flatnonzero(shown)), kinds[shown]
+        kinds[(host.end_ns < window[0]) | (host.start_ns > window[1])] = HIDDEN
+    return kinds
 
 
-def _extent(host: Host, work: Work) -> Window:
-    spans = [(host.start_ns.min(), host.end_ns.max())] if len(host) else []
+def _extent(host: Host, shown: NDArray[np.bool_], work: Work) -> Window:
+    spans = [(host.start_ns[shown].min(), host.end_ns[shown].max())] if shown.any() else []
     spans += [(work.start_ps.min() // 1000, -(-work.end_ps.max() // 1000))] if len(work) else []
     return int(min((s for s, _ in spans), default=0)), int(max((e for _, e in spans), default=0))
 

@@ -154,8 +154,10 @@ def _launches(
     function = launches.functions_of(catalog, work.type[some_op])
     # A program with no ops, such as a reshape, leaves only this event. It still took its turn.
     ended = np.flatnonzero(plane.named(lambda name: name.startswith("ThunkExecutor::Execute (")))
-    ids, first = np.unique(plane.stat("run_id", ended), return_index=True)
-    empty = ended[first[~np.isin(ids, plane.stat("run_id", run_rows)) & (ids != ABSENT)]]
+    ids, with_ops = plane.stat("run_id", ended), np.sort(plane.stat("run_id", run_rows))
+    has_ops = with_ops.take(np.searchsorted(with_ops, ids), mode="clip") == ids
+    ended = ended[~has_ops & (ids != ABSENT)]
+    empty = ended[np.unique(plane.stat("run_id", ended), return_index=True)[1]]
     rows = np.append(run_rows, empty)
     # A cheap program runs inside its launch.
     inline = launches.around(plane.start_ps[rows] // 1000, plane.line[rows])

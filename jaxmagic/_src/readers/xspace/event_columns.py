@@ -32,7 +32,7 @@ _EVENT = 0x22
 _TYPE_ID, _OFFSET, _DURATION, _STAT = 0x08, 0x10, 0x18, 0x22
 _STAT_ID, _UNSIGNED, _SIGNED, _STRING, _REFERENCE = 0x08, 0x18, 0x20, 0x2A, 0x38
 
-_WINDOW_BYTES = 1 << 20
+_WINDOW_BYTES = 1 << 19
 _WORTH_NUMPY_BYTES = 512
 
 
@@ -56,6 +56,11 @@ class StatColumn:
             return self.values
         if not len(self.rows):
             return np.full(len(rows), ABSENT)
+        if len(rows) > self.rows[-1] // 4:
+            # For this many, a table is quicker than a search.
+            table = np.full(self.rows[-1] + 2, ABSENT)
+            table[self.rows] = self.values
+            return table.take(rows, mode="clip")
         index = np.searchsorted(self.rows, rows.astype(np.int32))
         found = self.rows.take(index, mode="clip") == rows
         return np.where(found, self.values.take(index, mode="clip"), ABSENT)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
-from jaxmagic._src.readers.xspace.host import Host
+from jaxmagic._src.readers.xspace.host import HIDDEN
 from jaxmagic._src.readers.xspace.trace import Trace
 from jaxmagic._src.readers.xspace.work import OpType, Work
 
@@ -15,17 +15,17 @@ Rows = NDArray[np.int32]
 
 def timeline(
     trace: Trace,
-    host: Host,
     host_kinds: NDArray[np.uint8],
     host_op: Rows,
     work: Work,
     work_op: Rows,
     work_line: Rows,
 ) -> Events:
-    threads, thread = _used(host.thread, len(host.threads))
+    host, shown = trace.host, host_kinds != HIDDEN
+    threads, thread = _used(host.thread[shown], len(host.threads))
     lanes = [Lane(name=host.threads[each], kind="host") for each in threads]
     lanes += trace.catalog.lanes
-    host_names, host_name = _used(host.name, len(host.names))
+    host_names, host_name = _used(host.name[shown], len(host.names))
     names = {host.names[each]: number for number, each in enumerate(host_names)}
     types = trace.catalog.types
     present = np.bincount(work.type, minlength=len(types)).tolist()
@@ -37,13 +37,15 @@ def timeline(
     return Events(
         lanes=tuple(replace(lane, host=trace.host_name) for lane in lanes),
         names=tuple(names),
-        start_ns=np.append(host.start_ns, start_ns),
-        duration_ns=np.append(host.duration_ns, work.end_ps // 1000 - start_ns),
+        start_ns=np.append(host.start_ns[shown], start_ns),
+        duration_ns=np.append(host.duration_ns[shown], work.end_ps // 1000 - start_ns),
         lane=np.append(thread, work.lane + np.int32(len(threads))),
         name=np.append(host_name, np.array(op_names, np.int32).take(work.type)),
-        kind=np.append(host_kinds, np.array([_kind(op) for op in types], np.uint8).take(work.type)),
-        op=np.append(host_op, work_op),
-        line=np.append(np.full(len(host), -1, np.int32), work_line),
+        kind=np.append(
+            host_kinds[shown], np.array([_kind(op) for op in types], np.uint8).take(work.type)
+        ),
+        op=np.append(host_op[shown], work_op),
+        line=np.append(np.full(len(thread), -1, np.int32), work_line),
     )
 
 
