@@ -56,7 +56,7 @@ def _failure(record: Diagnosis) -> list[Block]:
             Column("function", [at.function for at in frames], "code", "The function that ran."),
             Column("code", [at.text for at in frames], "code", "The text of the line."),
         ]
-        blocks.append(Table(columns, title="Your frames, the innermost last", pinned=1))
+        blocks.append(Table(columns, title="Your frames, the innermost last", brief=50))
     return blocks
 
 
