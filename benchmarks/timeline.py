@@ -1,7 +1,6 @@
 """A frame of the timeline in Chromium, while panning a million events and ten thousand."""
 
 import contextlib
-import statistics
 import tempfile
 from collections.abc import Iterator
 
@@ -14,10 +13,11 @@ from jaxmagic._src.model.record import CATEGORIES
 from tests.support.browser import Window, chromium
 
 LANES, OPS, SPAN_NS = 10, 240, 10**10
-ROUNDS = 7
+ROUNDS = 10
 
 # A frame runs from the wheel event, through the components, until the canvas has its pixels.
-PAN = """async (canvas) => {
+# Each frame of a round uncovers time that was not on screen.
+PAN = """async (canvas, pixels) => {
     const pen = canvas.getContext("2d");
     const picture = () => pen.getImageData(0, 24, canvas.width, 1).data;
     const times = [];
@@ -25,7 +25,7 @@ PAN = """async (canvas) => {
         await new Promise(requestAnimationFrame);
         const before = picture();
         const start = performance.now();
-        canvas.dispatchEvent(new WheelEvent("wheel", { deltaX: frame % 2 ? -17 : 17 }));
+        canvas.dispatchEvent(new WheelEvent("wheel", { deltaX: pixels }));
         await Promise.resolve();
         const after = picture();
         times.push(performance.now() - start);
@@ -70,10 +70,11 @@ def measure() -> Iterator[Ratio]:
         for presses, in_view in ((1, "half"), (2, "an eighth")):
             for root in roots * presses:
                 root.get_by_role("button", name="Zoom in").click()
-            rounds = [[r.locator("canvas").evaluate(PAN) for r in roots] for _ in range(ROUNDS)]
-            few, many = (statistics.median(np.ravel(times)) for times in zip(*rounds, strict=True))
+            steps = [17, -17] * (ROUNDS // 2)
+            rounds = [[r.locator("canvas").evaluate(PAN, px) for r in roots] for px in steps]
+            few, many = np.median(np.mean(rounds, axis=2), axis=0).tolist()
             name = f"timeline frame, 1,000,000 over 10,000 events, {in_view} in view"
-            yield Ratio(name, many / few, high=3, detail=f"{many:.1f} ms, {few:.1f} ms")
+            yield Ratio(name, many / few, high=3, detail=f"{many:.2f} ms, {few:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { type Frame, layOut } from "../src/flame/layout";
 import { rasterise } from "../src/timeline/raster";
+import { lineOf } from "../src/timeline/tiles";
 import { busyIn, totalsIn } from "../src/timeline/totals";
 import { buildTrace, eventAt, seek, spanOf } from "../src/timeline/trace";
 import { panned, zoomed } from "../src/timeline/window";
@@ -91,6 +92,26 @@ test("a short event between long ones leaves no pale line", () => {
   const pixels = new Uint32Array(5);
   rasterise(pixels, trace, trace.rows[0], trace.whole, 0.2);
   expect(Array.from(pixels, (pixel) => pixel >>> 24)).toEqual([255, 255, 255, 255, 255]);
+});
+
+test.each(SEEDS)("panning gives the pixels that drawing afresh does (%i)", (seed) => {
+  const trace = randomTrace(generator(seed));
+  const [tiled, afresh] = [new Uint32Array(100), new Uint32Array(100)];
+  for (const [start, length] of [
+    [-8, 400],
+    [0, 400],
+    [36, 400],
+    [20, 25],
+    [31, 25],
+    [12, 25],
+  ]) {
+    const view = { start, end: start + length };
+    const labels = lineOf(tiled, trace, trace.rows[0], view, 0.3);
+    const all = rasterise(afresh.fill(0), trace, trace.rows[0], view, 0.3);
+    expect(tiled).toEqual(afresh);
+    const wide = all.filter(({ from, to }) => Math.min(to, 100) - Math.max(from, 0) >= 28);
+    expect(labels.map((label) => label.event)).toEqual(wide.map((label) => label.event));
+  }
 });
 
 test("zooming keeps the anchor, and no view leaves the whole", () => {

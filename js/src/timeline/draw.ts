@@ -2,7 +2,8 @@
 
 import { tickStep, ticks } from "../plots/axis";
 import type { Marks } from "./marks";
-import { type Label, rasterise } from "./raster";
+import type { Label } from "./raster";
+import { lineOf } from "./tiles";
 import { type Row, type Span, spanOf, type Trace } from "./trace";
 import { type Band, bandOf, ROW, RULER, rowTop } from "./window";
 
@@ -65,13 +66,7 @@ function drawRows(
   if (inView.length === 0) return;
   const image = new ImageData(width, inView.length);
   const labels = inView.map(({ row }, line) =>
-    rasterise(
-      new Uint32Array(image.data.buffer, 4 * width * line, width),
-      trace,
-      row,
-      view,
-      faintest,
-    ),
+    lineOf(new Uint32Array(image.data.buffer, 4 * width * line, width), trace, row, view, faintest),
   );
   strips = Object.assign(strips ?? document.createElement("canvas"), {
     width,
@@ -84,13 +79,16 @@ function drawRows(
     pen.drawImage(strips, 0, line, width, 1, 0, y, width, ROW - 1);
     pen.globalAlpha = Math.max(opacity, 0.4);
     for (const label of labels[line]) {
-      pen.fillStyle = opacity < 1 || trace.types.kind[label.type] === "idle" ? ink : LABEL_INK;
+      pen.fillStyle =
+        opacity < 1 || trace.types.kind[trace.type[label.event]] === "idle" ? ink : LABEL_INK;
       pen.fillText(labelText(trace, label), label.from + 3, y + ROW / 2, label.to - label.from - 5);
     }
   }
 }
 
-function labelText({ types, lines }: Trace, { type, from, to }: Label): string {
+function labelText(trace: Trace, { event, from, to }: Label): string {
+  const { types, lines } = trace;
+  const type = trace.type[event];
   const room = Math.floor((to - from - 6) / CHARACTER);
   const [name, line] = [types.name[type], lines[types.line[type]]];
   const text = line && name.endsWith(line[0]) ? `${name}  ${line[1]}` : name;

@@ -3,14 +3,14 @@
 import { colour } from "../palette";
 import { type Row, type Span, seek, type Trace } from "./trace";
 
-/** An event that is wide enough for its name. */
+/** A wide event. Its ends, in pixels, may lie outside those that are drawn. */
 export interface Label {
-  type: number;
+  event: number;
   from: number;
   to: number;
 }
 
-const NARROWEST_LABEL = 28;
+const WIDE = 5;
 const IDLE_OPACITY = 0.35;
 
 const paints = new Map<string, number>();
@@ -51,12 +51,12 @@ export function rasterise(
     const left = (starts[i] - view.start) / pixel;
     const size = (before[i + 1] - before[i]) / pixel;
     if (size >= 1 || left < 0) {
-      const type = trace.type[events[i++]];
+      const event = events[i++];
       // A seam between neighbours shows where one ends.
-      const right = Math.round(left + size) - (size >= 5 ? 1 : 0);
+      const right = Math.round(left + size) - (size >= WIDE ? 1 : 0);
       const [from, to] = [Math.max(0, Math.round(left)), Math.min(width, right)];
-      if (to > from) fill(from, to, type, 1);
-      if (to - from >= NARROWEST_LABEL) labels.push({ type, from, to });
+      if (to > from) fill(from, to, trace.type[event], 1);
+      if (to > from && size >= WIDE) labels.push({ event, from: Math.round(left), to: right });
       continue;
     }
     const column = Math.floor(left);

@@ -41,7 +41,8 @@ def devices_of(events: Events) -> dict[Device, list[int]]:
 def is_work(events: Events) -> NDArray[np.bool_]:
     on_device = np.array([lane.kind == "device" for lane in events.lanes], bool)
     working: NDArray[np.bool_] = np.isin(np.arange(len(EVENT_KINDS)), _WORK)[events.kind]
-    return working & on_device.take(events.lane)
+    working &= on_device[events.lane]
+    return working
 
 
 def calling_lanes(events: Events) -> NDArray[np.bool_]:
