@@ -153,3 +153,14 @@ class Profile(Record):
     start_time_ns: int | None = None
     # The text of each file that `lines` names, by `Location.file`, where it could be read.
     sources: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        indexes = [
+            (max((op.parent or 0) for op in self.ops), len(self.ops)) if self.ops else (-1, 0),
+            *((op.module, len(self.modules)) for op in self.ops if op.module is not None),
+        ]
+        if self.events:
+            indexes.append((int(self.events.op.max()), len(self.ops)))
+            indexes.append((int(self.events.line.max()), len(self.lines)))
+        if any(index >= count for index, count in indexes):
+            raise ValueError("an event or op refers to an op, line or module that does not exist")
