@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from jaxmagic._src.advice.source import Sources
+from jaxmagic._src.model import units
 from jaxmagic._src.model.compiles import Compile
 from jaxmagic._src.model.profile import Line, Op, Profile
 from jaxmagic._src.model.record import Location
@@ -63,6 +64,14 @@ class Evidence:
             return self.warm_ns
         phases = self.profile.phases
         return phases.get("dispatch", 0) + phases.get("wait", 0) + phases.get("python", 0)
+
+    def share(self, part_ns: int) -> str:
+        """`12.0 ms (40% of the run)`."""
+        share = units.percent(min(part_ns / (self.run_ns or part_ns or 1), 1))
+        compiled = self.profile is not None and (self.profile.phases or {}).get("compile")
+        return (
+            f"{units.duration(part_ns)} ({share} of the run{', compiles aside' * bool(compiled)})"
+        )
 
     @cached_property
     def _ops(self) -> dict[str, list[Op]]:

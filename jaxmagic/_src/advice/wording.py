@@ -45,8 +45,3 @@ def code(text: str | None, otherwise: str) -> str:
 
 def article(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
-
-
-def share(part_ns: int, run_ns: int) -> str:
-    """`12.0 ms (40% of the run)`."""
-    return f"{units.duration(part_ns)} ({units.percent(min(part_ns / run_ns, 1))} of the run)"

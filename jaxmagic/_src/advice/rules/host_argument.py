@@ -42,7 +42,7 @@ def _arrays(
         outweighs = evidence.profile is not None and cost_ns >= compute_ns(evidence.ops(program))
         least_share = _LEAST_SHARE_IF_ABOVE_COMPUTE if outweighs else _LEAST_SHARE
         warn, note = cost_ns >= max(_LEAST_NS, least_share * run_ns), large and cast is not None
-        price = f" That takes about {wording.share(cost_ns, run_ns)}"
+        price = f" That takes about {evidence.share(cost_ns)}"
         price += f", over {calls:,} calls." if calls > 1 else "."
     else:
         warn, note = large and cast is not None, large

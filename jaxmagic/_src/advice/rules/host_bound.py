@@ -116,7 +116,7 @@ def _jitted_calls(host: _Host) -> Iterator[Finding]:
         itself = f"The program itself is fast: {units.duration(device_ns)}."
         python_ns = min(spent_ns, host.phase_ns("python"))
         if program.wrapper and python_ns >= max(_LEAST_WRAPPER_NS, calls * _LEAST_WRAPPER_CALL_NS):
-            message = f"{_walks(program)}: {wording.share(python_ns, host.run_ns)}. {itself}"
+            message = f"{_walks(program)}: {host.evidence.share(python_ns)}. {itself}"
             places = wording.places(host.evidence.definition(program), program.call_site)
             yield _finding(message, _WRAPPER_FIXES[program.wrapper], places, python_ns)
         elif calls >= _MANY_CALLS and spent_ns >= _LEAST_CALLS_NS:
@@ -124,7 +124,7 @@ def _jitted_calls(host: _Host) -> Iterator[Finding]:
             message = (
                 f"This line calls `{program.name}` {calls:,} times"
                 f"{f' with {program.argument_count:,} arrays' if leaves else ''}, and the host's "
-                f"part of that takes {wording.share(spent_ns, host.run_ns)}. {itself}"
+                f"part of that takes {host.evidence.share(spent_ns)}. {itself}"
             )
             fix = _LEAVES_FIX if leaves else _CALLS_FIX
             yield _finding(message, fix, wording.places(program.call_site), spent_ns)
@@ -165,7 +165,7 @@ def _eager_ops(host: _Host) -> Iterator[Finding]:
         message = (
             f"At least {calls:,} ops run one by one, outside any jit. They compute for "
             f"{units.duration(device_ns)}, and launching them takes "
-            f"{wording.share(spent_ns, host.run_ns)}."
+            f"{host.evidence.share(spent_ns)}."
         )
         yield _finding(message, _EAGER_FIX, busiest[:3], spent_ns)
 
@@ -187,9 +187,9 @@ def _python(host: _Host) -> Iterator[Finding]:
     if spent_ns >= least_ns and spent_ns >= max(host.least_ns, _RATIO * busy_ns):
         inside = _inside(host.evidence, worst[0])
         lines_named = "these lines" if worst[1:] else "this line"
-        message = f"Python on {lines_named} takes {wording.share(spent_ns, host.run_ns)}"
+        message = f"Python on {lines_named} takes {host.evidence.share(spent_ns)}"
         if inside:
-            message = f"Python takes {wording.share(spent_ns, host.run_ns)}, mostly on this line"
+            message = f"Python takes {host.evidence.share(spent_ns)}, mostly on this line"
         message += f". The device is busy for only {units.duration(busy_ns)}"
         fix, eager = _PYTHON_FIX, sum(_eager_launches(host.evidence.eager_ops()).values())
         if eager >= _SOME_CALLS:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from jaxmagic._src.advice import wording
 from jaxmagic._src.advice.evidence import Evidence
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding, Location
@@ -46,7 +45,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             code="host-sync",
             severity="warning" if gain_ns >= least * run_ns else "note",
             message=f"This line waits for the device {waits:,} times, for "
-            f"{wording.share(wait_ns, run_ns)}. Meanwhile Python cannot prepare the next step, "
+            f"{evidence.share(wait_ns)}. Meanwhile Python cannot prepare the next step, "
             f"and the device idles for {units.duration(idle_ns)} in all.",
             fix=fix,
             locations=(line.location,),

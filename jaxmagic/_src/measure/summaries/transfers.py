@@ -11,13 +11,13 @@ from jaxmagic._src.measure.summaries.sighting import Argument
 _MOST_BYTES = 64 << 20
 
 
-def _fastest_ns(send: Callable[[], object]) -> int:
+def _median_ns(send: Callable[[], object]) -> int:
     times = []
     for _ in range(3):
         start = time.perf_counter_ns()
         jax.block_until_ready(send())
         times.append(time.perf_counter_ns() - start)
-    return min(times)
+    return sorted(times)[1]
 
 
 def transfer_ns(argument: Argument) -> int:
@@ -26,4 +26,4 @@ def transfer_ns(argument: Argument) -> int:
     rows = max(1, min(kind.shape[0], kind.shape[0] * _MOST_BYTES // kind.nbytes))
     array = argument.value()
     part = np.ones((rows, *kind.shape[1:]), kind.dtype) if array is None else array[:rows]
-    return _fastest_ns(lambda: jax.device_put(part)) * kind.shape[0] // rows
+    return _median_ns(lambda: jax.device_put(part)) * kind.shape[0] // rows
