@@ -157,6 +157,11 @@ def is_jitted(function: object) -> bool:
     return is_jax or (is_library_wrapper(function) and hasattr(function, "lower"))
 
 
+def is_old_pmap(function: object) -> bool:
+    """Before JAX 0.8, `pmap` launches its programs by a route of its own."""
+    return type(function).__name__ == "PmapFunction"
+
+
 def is_library_wrapper(value: object) -> bool:
     return type(value).__module__.startswith(_LIBRARIES)
 

@@ -102,6 +102,8 @@ class DryRun:
             self._add_stage(call.function)
         elif call.builds_a_stage or not callable(call.function):
             self._add_stage(call.run())
+        elif self._compiles and stages.is_old_pmap(call.function):
+            self._add_stage(call.function.lower(*call.args, **call.kwargs))
         elif not self._can_answer or any(map(_is_abstract, call.structs())):
             self._ahead_of_time(call)
         else:
