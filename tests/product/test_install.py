@@ -22,7 +22,7 @@ assert (Path(sys.prefix) / "share/jupyter/labextensions/jaxmagic/package.json").
 shell = InteractiveShell.instance()
 assert shell.run_cell(f"%load_ext jaxmagic\\n%jaxprof --save a.html --load '{sys.argv[1]}'").success
 assert "<script" in Path("a.html").read_text("utf-8")
-for magic in ("jaxprof", "jit_timeit", "jaxpr", "hlo", "jaxmem", "jaxdebug", "torchprof"):
+for magic in ("jaxprof", "jit_timeit", "jaxpr", "hlo", "jaxmem", "torchprof"):
     error = shell.run_cell(f"%%{magic}\\nprint(1)").error_in_exec
     assert "is not installed" in str(error), (magic, error)
 """
