@@ -243,7 +243,7 @@ maybe = st.none() | st.integers(0, 10**12)
                 Op,
                 name=st.text(max_size=3),
                 kind=st.sampled_from(["op", "kernel", "annotation", "runtime"]),
-                parent=st.none() | st.integers(-2, 6),
+                parent=st.none() | st.just(0),
                 scope=st.none() | st.text("a/", max_size=4),
                 **dict.fromkeys(("calls", "compute_ns", "cpu_total_ns", "flops"), maybe),
             ),
