@@ -1,6 +1,7 @@
 """The sampler on a clock that only the timed calls move."""
 
 import itertools
+import random
 
 import pytest
 from hypothesis import given
@@ -62,6 +63,23 @@ def test_a_gap_is_found_and_measured(clock):
     a, b = clock.arm(lambda now: 2 * MS), clock.arm(lambda now: 3 * MS)
     sampler.sample([a, b], Plan())
     assert sampler.judge(b, a) == (1.5, "slower")
+
+
+def test_a_gap_is_found_on_a_busy_machine(clock):
+    """Half the calls lose some time slices to other processes."""
+    rng = random.Random(0)
+
+    def busy(ns):
+        made = clock.arm(lambda now: ns + rng.choice([0, 0, 0, 4, 8, 12]) * MS)
+        made.call_ns = 3 * ns
+        return made
+
+    verdicts = []
+    for _ in range(20):
+        a, b = busy(3 * MS), busy(9 * MS // 2)
+        sampler.sample([a, b], Plan())
+        verdicts.append(sampler.judge(a, b)[1])
+    assert verdicts.count("faster") >= 15 and "slower" not in verdicts
 
 
 def test_the_time_limit_holds_when_calls_turn_slow(clock):

@@ -54,6 +54,8 @@ def _headline(timing: Timing) -> str:
     both = f"{times['jit']} against {times['eager']}"
     if timing.modes["eager"].compiles_every_call:
         both += ", which includes compiling"
+    if timing.verdict == "unclear" and timing.repeat < 3:
+        return f"Too few repeats for a verdict on jit and eager: {both}"
     if timing.verdict == "unclear":
         return f"No clear difference between jit and eager: {both}"
     gap = units.ratio(max(timing.speedup, 1 / timing.speedup))

@@ -25,8 +25,10 @@ _ROUNDS = 15
 _ENOUGH_ROUNDS = 6
 _FEWEST_ROUNDS = 3
 _TURNS = 5
+_MORE_PASSES = 4
+_WORTH_MORE = 1.2
 _BLOCK_NS = 10**6
-# More time than this is spent only to get enough rounds.
+# More time than this is spent only to get enough rounds, or to settle a doubt.
 _AMPLE_NS = 2 * 10**9
 # A block is no longer than this, so that progress shows.
 _LONGEST_BLOCK_NS = 2 * 10**8
@@ -137,30 +139,51 @@ def _sample(arms: Sequence[Arm], plan: Plan, say: Callable[[str], None], budget_
     turn_ns = [_calibrate(arm) for arm in arms]
     timetable = schedule([arm.call_ns for arm in arms], turn_ns, plan, budget_ns)
     shuffler = random.Random(0)
+
+    def play(number: int) -> None:
+        __tracebackhide__ = True
+        for turn in range(max(map(len, timetable.calls))):
+            pairs = zip(arms, timetable.calls, strict=True)
+            turns = [(arm, calls[turn]) for arm, calls in pairs if turn < len(calls)]
+            for arm, calls in shuffler.sample(turns, len(turns)):
+                say(f"Timing: round {number + 1} of {timetable.rounds}")
+                _take_turn(arm, number, calls, exact=plan.loops is not None)
+            if perf_counter_ns() > deadline:
+                return
+
     for number in range(timetable.rounds):
         if number >= _FEWEST_ROUNDS and perf_counter_ns() > deadline:
             return
         for arm in arms:
             arm.rounds.append([])
-        for turn in range(max(map(len, timetable.calls))):
-            turns = [
-                (a, c[turn]) for a, c in zip(arms, timetable.calls, strict=True) if turn < len(c)
-            ]
-            for arm, calls in shuffler.sample(turns, len(turns)):
-                say(f"Timing: round {number + 1} of {timetable.rounds}")
-                _take_turn(arm, calls, exact=plan.loops is not None)
+        play(number)
+    # On a busy machine, a round needs more blocks for one of them to go undisturbed.
+    for _ in range(0 if plan.loops or plan.repeat else _MORE_PASSES):
+        if not any(_in_doubt(arms[0], other) for other in arms[1:]):
+            return
+        for number in range(timetable.rounds):
             if perf_counter_ns() > deadline:
-                break
+                return
+            play(number)
 
 
-def _take_turn(arm: Arm, calls: int, *, exact: bool) -> None:
+def _in_doubt(first: Arm, second: Arm) -> bool:
+    """Whether the times suggest a real gap that the rounds do not yet bear out."""
+    ratio, said = judge(first, second)
+    if ratio is None or said != "unclear":
+        return False
+    ratios = ratio, (first.mode().q1_ns or 1) / (second.mode().q1_ns or 1)
+    return any(max(gap, 1 / gap) > _WORTH_MORE for gap in ratios)
+
+
+def _take_turn(arm: Arm, number: int, calls: int, *, exact: bool) -> None:
     __tracebackhide__ = True
     # The limit stops a statement whose data grows with each call before it fills the memory.
     limit_ns = math.inf if exact else 20 * calls * arm.call_ns
     lead_in = _leads_in(arm.call_ns) and not arm.compiles_every_call
     with arm.turn():
         if times := arm.block(calls, limit_ns, lead_in=lead_in):
-            arm.rounds[-1].append(times)
+            arm.rounds[number].append(times)
 
 
 def judge(first: Arm, second: Arm) -> tuple[float | None, Verdict]:
