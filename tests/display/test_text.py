@@ -119,7 +119,7 @@ def test_a_bad_limit_or_sort_is_refused(limit, sort):
 
 def test_a_view_that_fails_leaves_the_findings(monkeypatch):
     monkeypatch.delenv("JAXMAGIC_STRICT")
-    output = text.render(replace(training(), lines=(None,)))
+    output = text.render(replace(training(), lines=(None,) * 5))
     assert "dot.1 is slow" in output
     assert "could not work out how to show this report" in output
 
