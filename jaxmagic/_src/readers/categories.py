@@ -73,6 +73,7 @@ _RANDOM_SCOPE = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)
 def opcode_category(opcode: str, target: str | None = None) -> Category:
     """The category of an HLO opcode; for a `custom-call`, of its target."""
     if opcode == "custom-call":

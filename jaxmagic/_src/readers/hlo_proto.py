@@ -80,7 +80,7 @@ class Instruction:
     def flops(self) -> int | None:
         """Two for each multiply-add of a matmul or convolution; None for any other op."""
         kind = self.target if self.opcode == "custom-call" else self.opcode
-        if len(self.operands) < 2:
+        if not kind.startswith(("dot", "convolution", "__cu")) or len(self.operands) < 2:
             return None
         if kind == "dot":
             return self._matmul_flops(self.proto.message(30).integers(1))

@@ -27,11 +27,14 @@ class Malformed(Error):
 
 def varint(data: memoryview, at: int) -> tuple[int, int]:
     """The unsigned value at `at`, and the position after it."""
-    value = 0
-    for shift, byte in zip(range(0, 70, 7), data[at : at + 10], strict=False):
+    value, shift, end = 0, 0, len(data)
+    while at < end and shift < 70:
+        byte = data[at]
+        at += 1
         value |= (byte & 0x7F) << shift
         if byte < 0x80:
-            return value & 0xFFFFFFFFFFFFFFFF, at + shift // 7 + 1
+            return value & 0xFFFFFFFFFFFFFFFF, at
+        shift += 7
     raise Malformed("a number is cut off")
 
 
@@ -59,10 +62,12 @@ def field(data: memoryview, at: int) -> tuple[int, Value, int]:
 class Message:
     """The fields of one message, by number. A field of the wrong wire type counts as absent."""
 
-    __slots__ = ("_fields",)
+    __slots__ = ("_earlier", "_last")
 
     def __init__(self, data: memoryview) -> None:
-        found: dict[int, list[Value]] = {}
+        # A list for each field would double the objects that the garbage collector has to walk.
+        last: dict[int, Value] = {}
+        earlier: dict[int, list[Value]] = {}
         value: Value
         at, end = 0, len(data)
         while at < end:
@@ -75,23 +80,25 @@ class Message:
                 number, value, at = tag >> 3, data[at + 2 : at + 2 + size], at + 2 + size
             else:
                 number, value, at = field(data, at)
-            if number in found:
-                found[number].append(value)
-            else:
-                found[number] = [value]
-        self._fields = found
+            if number in last:
+                earlier.setdefault(number, []).append(last[number])
+            last[number] = value
+        self._last, self._earlier = last, earlier
+
+    def _all(self, number: int) -> list[Value]:
+        return [*self._earlier.get(number, ()), self._last[number]] if number in self._last else []
 
     def __contains__(self, number: int) -> bool:
-        return number in self._fields
+        return number in self._last
 
     def integer(self, number: int) -> int:
-        value = self._fields.get(number, (0,))[-1]
+        value = self._last.get(number, 0)
         return value if isinstance(value, int) else 0
 
     def integers(self, number: int) -> list[int]:
         """A repeated number, packed or not."""
         values = []
-        for item in self._fields.get(number, ()):
+        for item in self._all(number):
             if isinstance(item, int):
                 values.append(item)
                 continue
@@ -102,10 +109,10 @@ class Message:
         return values
 
     def chunks(self, number: int) -> list[memoryview]:
-        return [value for value in self._fields.get(number, ()) if not isinstance(value, int)]
+        return [value for value in self._all(number) if not isinstance(value, int)]
 
     def chunk(self, number: int) -> memoryview:
-        value = self._fields.get(number, (0,))[-1]
+        value = self._last.get(number, 0)
         return memoryview(b"") if isinstance(value, int) else value
 
     def text(self, number: int) -> str:

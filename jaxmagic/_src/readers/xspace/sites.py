@@ -1,6 +1,8 @@
 """Ops placed in the user's code: one site for each op and each stack that launched it."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -37,6 +39,19 @@ class Site:
 _Facts = tuple[Instruction | None, Description, Origin]
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Reading HLO makes many small objects, and each collection would walk the kernel's heap."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_no_collections()
 def place(
     catalog: Catalog,
     pairs: Sequence[tuple[int, Caller | None]],
