@@ -31,8 +31,11 @@ def measure() -> Iterator[Ratio]:
     config.HistoryManager.enabled = False
     shell = InteractiveShell.instance(config=config)
 
+    output = io.StringIO()
+
     def run(cell: str) -> None:
-        with redirect_stdout(io.StringIO()):
+        output.truncate(output.seek(0))
+        with redirect_stdout(output):
             shell.run_cell(cell, store_history=True).raise_error()
 
     def timed(cell: str, *, watched: bool, prime: str) -> float:
@@ -41,6 +44,7 @@ def measure() -> Iterator[Ratio]:
             run("%load_ext jaxmagic\n%jaxwatch on")
         run(prime)
         taken = seconds(lambda: run(cell))
+        assert ("went from" in output.getvalue()) == (watched and "fresh" in cell)
         if watched:
             run("%unload_ext jaxmagic")
         return taken

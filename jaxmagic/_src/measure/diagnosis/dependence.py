@@ -130,8 +130,8 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
     if not known:
         return Dependence("jit" if any(failure.calls()) else "JAX")
     names = [name for account in known for name in account.arguments]
-    if is_jax_file(known[0].file):
-        # The function is a wrapper of JAX's own, as under pmap, and its names mean nothing.
+    if is_jax_file(known[0].file) or "unknown" in names:
+        # Under pmap, JAX has no names for the arguments, or only those of a wrapper of its own.
         return Dependence(known[0].traced_for, arguments=dict.fromkeys(traced, UNKNOWN))
     under = _LOOP_NAMES.get(known[0].traced_for, known[0].traced_for)
     found = Dependence(under, known[0].function, dict.fromkeys(names, UNKNOWN))
