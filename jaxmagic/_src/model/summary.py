@@ -136,6 +136,7 @@ class ProgramSummary:
     replaced: tuple[Replaced, ...] = ()
     # The rest comes from the compiled program, where there is one.
     compiled: bool = False
+    # Read only where a backward pass keeps much.
     temp_bytes: int | None = None
     collectives: tuple[Collective, ...] = ()
     # The primitives that the compiled program still runs. Read only if it has constants.

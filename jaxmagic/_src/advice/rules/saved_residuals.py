@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from jaxmagic._src.advice import wording
+from jaxmagic._src.advice import limits, wording
 from jaxmagic._src.advice.evidence import Evidence
 from jaxmagic._src.advice.graph import by_line, needed
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import Graph, Node, ProgramSummary
 
-_LEAST_LOOP_BYTES, _LEAST_LAYER_BYTES = 32 << 20, 64 << 20
+_LEAST_LOOP_BYTES, _LEAST_LAYER_BYTES = limits.RESIDUAL_BYTES, 2 * limits.RESIDUAL_BYTES
 _TIMES_THE_ARGUMENTS = 2
 # Recomputing a layer saves nothing unless there are many.
 _FEWEST_LAYERS = 6

@@ -73,11 +73,18 @@ class Summariser:
             host_arguments=(*self._host_arrays(timed), *self._host_numbers()),
             replaced=self._replaced(),
             compiled=compiled is not None,
-            temp_bytes=compiled.temp_bytes() if compiled else None,
+            temp_bytes=compiled.temp_bytes() if compiled and self._saves_much() else None,
             collectives=compiled.collectives() if compiled and sighting.sharded else (),
             executed=compiled.executed() if compiled and constants and embedded else frozenset(),
             partitions=compiled.partitions() if compiled and sighting.sharded else 1,
         )
+
+    def _saves_much(self) -> bool:
+        """Whether the backward pass reads enough for XLA's slow memory analysis to be of use."""
+        nodes = self.graph.nodes
+        read = {index for node in nodes if node.role == "backward" for index in node.inputs}
+        saved = (nodes[index].type.nbytes for index in read if nodes[index].role == "forward")
+        return sum(saved) >= limits.RESIDUAL_BYTES
 
     def _parameters(self) -> tuple[str, ...]:
         """Without `*args` and `**kwargs`, which JAX names as if they were a tuple and a dict."""
