@@ -96,13 +96,17 @@ def main_venv(group: str) -> Venv:
 def python_of(version: str, venv: Venv) -> str:
     """An interpreter of this version: one that is here, or else one that uv downloads."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"
-    candidates = [sys.executable, f"python{version}", *pyenv.glob(f"{version}.*/bin/python")]
+    candidates: list[str | Path] = [
+        sys.executable,
+        f"python{version}",
+        *pyenv.glob(f"{version}.*/bin/python"),
+    ]
     check = f"import sys, ensurepip; assert sys.version.startswith('{version}.')"
     for candidate in candidates:
         if works(candidate, "-c", check):
             return str(candidate)
     venv.module("uv", "python", "install", version)
-    found = [venv.python, "-m", "uv", "python", "find", "--managed-python", version]
+    found = [str(venv.python), "-m", "uv", "python", "find", "--managed-python", version]
     return subprocess.check_output(found, text=True).strip()
 
 

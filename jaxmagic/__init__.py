@@ -1,7 +1,7 @@
-"""IPython magics that show where a JAX cell's time and memory went. Start with `%load_ext jaxmagic`.
+"""IPython magics that show where a JAX cell's time and memory went.
 
-The names in `__all__` are the whole public API. They load on first use, so importing this package
-imports neither JAX nor IPython.
+Start with `%load_ext jaxmagic`. The names in `__all__` are the whole public API. They load on first
+use, so importing this package imports neither JAX nor IPython.
 """
 
 from importlib import import_module as _import_module

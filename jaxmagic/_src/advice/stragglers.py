@@ -27,7 +27,8 @@ def _of_kind(events: Events, *kinds: EventKind) -> NDArray[np.bool_]:
 
 def _in_collective(profile: Profile, events: Events) -> NDArray[np.bool_]:
     collective = np.array([*(op.category == "collective" for op in profile.ops), False])
-    return collective[events.op] & _of_kind(events, "op", "kernel")
+    rows: NDArray[np.bool_] = collective[events.op] & _of_kind(events, "op", "kernel")
+    return rows
 
 
 def _collectives(profile: Profile) -> Cover | None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxmagic._src.model.compiles import Compile
-from jaxmagic._src.model.events import Events
+from jaxmagic._src.model.events import Events, Lane
 from jaxmagic._src.model.profile import Host, Line, Module, Op, Profile, Stack
 from jaxmagic._src.model.record import Environment, Finding, Location
 
@@ -95,13 +95,14 @@ def _events(parts: Sequence[tuple[Events, str, int, list[int], list[int]]]) -> E
         return None
     names = {name: None for events, *_ in parts for name in events.names}
     name_index = {name: index for index, name in enumerate(names)}
-    lanes, columns = [], []
+    lanes: list[Lane] = []
+    columns: list[dict[str, Any]] = []
     for events, host, shift_ns, ops, lines in parts:
         columns.append(
             {
                 "start_ns": events.start_ns + shift_ns,
                 "duration_ns": events.duration_ns,
-                "lane": events.lane + np.int32(len(lanes)),
+                "lane": events.lane + len(lanes),
                 "name": np.array([name_index[n] for n in events.names], np.int32)[events.name],
                 "kind": events.kind,
                 "op": np.array([*ops, -1], np.int32)[events.op],

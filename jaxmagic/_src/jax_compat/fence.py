@@ -45,7 +45,7 @@ def prepare() -> list[Any]:
 def wait() -> None:
     """Return when the local devices of the default backend have done all that was launched."""
     programs = prepare()
-    with jax.disable_jit(False) if jax.config.jax_disable_jit else nullcontext():
+    with jax.disable_jit(False) if getattr(jax.config, "jax_disable_jit", True) else nullcontext():
         tokens = [program() for program in programs]
     for token in tokens:
         token.block_until_ready()

@@ -28,7 +28,8 @@ class Statement:
     def compile(self, tree: ast.Module | ast.Expression) -> CodeType:
         """Compile this code, or a rewritten form of it, under its own file name."""
         mode = "eval" if isinstance(tree, ast.Expression) else "exec"
-        return compile(tree, self.filename, mode, self.flags, dont_inherit=True)
+        code: CodeType = compile(tree, self.filename, mode, self.flags, dont_inherit=True)
+        return code
 
     def compiled(self) -> tuple[CodeType, ...]:
         """The code to evaluate in order. A final expression is apart, so that it gives a value."""

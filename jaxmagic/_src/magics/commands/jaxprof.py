@@ -34,7 +34,10 @@ class JaxProf(JitSwitch, ProfilingMagic):
     def run(self) -> object:
         __tracebackhide__ = True
         self.presentation()
-        return self._profile() if self.load is None else self._open(self.load)
+        if self.load is None:
+            return self._profile()
+        self._open(self.load)
+        return None
 
     def _open(self, path: str) -> None:
         from jaxmagic._src.api.loading import load
@@ -59,5 +62,7 @@ class JaxProf(JitSwitch, ProfilingMagic):
             notes = self.warm_up(statement)
             clock = line_clock.LineClock()
             code = statement.runner() if self.python else stamping.stamped_runner(statement, clock)
-            options = {"clock": clock, "python": self.python, "dump": self.dump, "notes": notes}
-            return self.run_as_cell(Run(partial(session.profiling, **options)), code)
+            measure = partial(
+                session.profiling, clock=clock, python=self.python, dump=self.dump, notes=notes
+            )
+            return self.run_as_cell(Run(measure), code)

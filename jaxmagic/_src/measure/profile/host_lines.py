@@ -26,7 +26,7 @@ class LineWait(NamedTuple):
 
 
 def key_of(location: Location | None) -> Key:
-    return location and (location.file, location.line)
+    return (location.file, location.line) if location else None
 
 
 def users_waits(

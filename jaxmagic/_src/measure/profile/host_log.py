@@ -75,7 +75,8 @@ class HostLog:
         self._codes: list[CodeType] = []
 
     def _call_site(self, innermost: FrameType) -> int:
-        kinds, key, backward = self._file_kinds, [], False
+        kinds, backward = self._file_kinds, False
+        key: list[int] = []
         frame: FrameType | None = innermost
         while frame is not None and frame is not self._outside:
             code = frame.f_code
