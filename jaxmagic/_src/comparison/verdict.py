@@ -13,6 +13,8 @@ from jaxmagic._src.model.record import Verdict
 
 # A difference this small is no reason to change code, and can come from where buffers lie.
 MARGIN = 1.05
+# Where the samples are noisy, chance alone gives gaps of this size.
+NOISY_MARGIN = 1.15
 # Runs made at different times also differ by what the machine was doing.
 SEPARATE_MARGIN = 1.2
 # 12 rounds of 15, or 6 of 6.

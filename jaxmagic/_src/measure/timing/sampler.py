@@ -188,9 +188,13 @@ def _take_turn(arm: Arm, number: int, calls: int, *, exact: bool) -> None:
 
 def judge(first: Arm, second: Arm) -> tuple[float | None, Verdict]:
     """The first's median over the second's, and the verdict on the first."""
-    a, b = first.mode().median_ns, second.mode().median_ns
+    modes = first.mode(), second.mode()
+    a, b = (mode.median_ns for mode in modes)
     if not a or not b:
         return None, "unclear"
+    noisy = any(verdict.is_noisy(m.q1_ns or 0, m.median_ns or 0, m.q3_ns or 0) for m in modes)
+    if noisy and max(a / b, b / a) < verdict.NOISY_MARGIN:
+        return a / b, "unclear"
     pairs = zip(first.round_times(), second.round_times(), strict=False)
     whole = [pair for pair in pairs if not math.isnan(sum(pair))]
     return a / b, verdict.paired([p[0] for p in whole], [p[1] for p in whole], a / b)
