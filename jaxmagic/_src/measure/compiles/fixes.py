@@ -149,8 +149,10 @@ def _dtype(change: Change) -> str:
     name = f"`{change.path}`"
     if change.old.weak or change.new.weak:
         strong = change.old if change.new.weak and not change.old.weak else change.new
-        return f"Give {name} an explicit dtype where it starts: `jnp.asarray(..., {_spelled(strong)})`."
-    return f"Give {name} one dtype for every call, as in `{change.path}.astype({_spelled(change.new)})`."
+        typed = f"jnp.asarray(..., {_spelled(strong)})"
+        return f"Give {name} an explicit dtype where it starts: `{typed}`."
+    cast = f"{change.path}.astype({_spelled(change.new)})"
+    return f"Give {name} one dtype for every call, as in `{cast}`."
 
 
 def _spelled(array: Array) -> str:
