@@ -12,6 +12,7 @@ from jaxmagic._src.jax_compat import allocation, backends
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.memory import DeviceMemory
 from jaxmagic._src.model.record import Location
+from jaxmagic._src.readers.garbage import collections_paused
 
 
 class Form(NamedTuple):
@@ -46,14 +47,9 @@ class _Placement(NamedTuple):
 @contextmanager
 def settled() -> Iterator[None]:
     """Collect garbage now, and not in the middle of a count, which it would change and slow."""
-    enabled = gc.isenabled()
     gc.collect()
-    try:
-        gc.disable()
+    with collections_paused():
         yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class Census:

@@ -4,9 +4,7 @@
 figures many times sooner, and asking for them changes nothing in the profiler.
 """
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from jaxmagic._src.model.events import Lane
 from jaxmagic._src.model.profile import OpKind
 from jaxmagic._src.model.record import Environment
+from jaxmagic._src.readers.garbage import collections_paused
 from jaxmagic._src.readers.torch import activity, names
 from jaxmagic._src.readers.torch.activity import Activity, Ints, Mask, intern
 from jaxmagic._src.readers.torch.layout import Figure, Row
@@ -26,28 +25,11 @@ _SYNCS = frozenset({"Context Sync", "Event Sync", "Stream Sync", "Stream Wait Ev
 _CPU_TYPES = ("CPU", "MKLDNN", "IDEEP")
 
 
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Each event makes a few objects, none in a cycle, and collections would double the time."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_gc_paused()
+@collections_paused()
 def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
     """The events of a finished `torch.autograd.profiler.profile`; None if only torch can tell."""
-    results = getattr(profiler, "kineto_results", None)
-    by_events = "FALLBACK" in str(getattr(profiler, "profiler_kind", ""))
-    # With `acc_events`, Kineto holds the last cycle alone.
-    if results is None or by_events or getattr(profiler, "acc_events", False):
-        return None
-    events = results.events()
-    if events and not all(hasattr(events[0], method) for method in _NEEDED):
+    events = _raw_events(profiler)
+    if events is None:
         return None
     events, each_name, records = _shown(events)
     device = getattr(profiler, "use_device", None)
@@ -85,6 +67,16 @@ def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
         ),
         environment=Environment(backend=device if on_device.any() else "cpu"),
     )
+
+
+def _raw_events(profiler: Any) -> list[Any] | None:
+    results = getattr(profiler, "kineto_results", None)
+    by_events = "FALLBACK" in str(getattr(profiler, "profiler_kind", ""))
+    # With `acc_events`, Kineto holds the last cycle alone.
+    if results is None or by_events or getattr(profiler, "acc_events", False):
+        return None
+    events: list[Any] = results.events()
+    return None if events and not all(hasattr(events[0], name) for name in _NEEDED) else events
 
 
 def _each(events: Sequence[Any], method: str) -> list[Any]:

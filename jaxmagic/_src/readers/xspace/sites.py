@@ -1,13 +1,12 @@
 """Ops placed in the user's code: one site for each op and each stack that launched it."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.readers.categories import scoped_category
+from jaxmagic._src.readers.garbage import collections_paused
 from jaxmagic._src.readers.hlo_proto import Instruction
 from jaxmagic._src.readers.xspace.attribution import Attribution, Caller, origin_from_stats
 from jaxmagic._src.readers.xspace.descriptions import Description, contents, describe, is_backward
@@ -39,19 +38,7 @@ class Site:
 _Facts = tuple[Instruction | None, Description, Origin]
 
 
-@contextmanager
-def _no_collections() -> Iterator[None]:
-    """Reading HLO makes many small objects, and each collection would walk the kernel's heap."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_no_collections()
+@collections_paused()
 def place(
     catalog: Catalog,
     pairs: Sequence[tuple[int, Caller | None]],
