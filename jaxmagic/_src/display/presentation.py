@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from jaxmagic._src.display.rows import ordered, take
+from jaxmagic._src.display.rows import ordered, take, with_totals
 from jaxmagic._src.display.view import Table
 from jaxmagic._src.model.errors import Error
 
@@ -54,7 +54,7 @@ class Presentation:
                 table = replace(table, columns=shown)
         if self.limit is None:
             return take(table, rows)
-        return replace(take(table, self._limited(table, rows)), brief=None)
+        return replace(take(table, with_totals(table, self._limited(table, rows))), brief=None)
 
     def _limited(self, table: Table, rows: list[int]) -> list[int]:
         if isinstance(self.limit, str):

@@ -39,6 +39,15 @@ def label_column(columns: Sequence[Column]) -> Column | None:
     return next((c for c in columns if c.unit in ("text", "code", "location")), None)
 
 
+def with_totals(table: Table, rows: Sequence[int]) -> list[int]:
+    """These rows and the subtotals above them, without which the rest would count them again."""
+    kept = dict.fromkeys(rows)
+    for row in rows if table.subtotals else ():
+        while table.parents and (parent := table.parents[row]) is not None and parent not in kept:
+            kept[parent], row = None, parent
+    return list(kept)
+
+
 def take(table: Table, rows: Sequence[int]) -> Table:
     """These rows, then one that stands for all the others, then the pinned rows."""
     free = table.size - table.pinned
@@ -50,7 +59,7 @@ def take(table: Table, rows: Sequence[int]) -> Table:
 
     named = label_column(filled(table.columns))
     label = f"… {units.plural(len(omitted), 'more row')}"
-    uncounted = _uncounted(table, rows, omitted)
+    uncounted = _uncounted(table, omitted)
     columns = [
         replace(c, values=pick(c.values, label if c is named else _sum(c, uncounted)))
         for c in table.columns
@@ -67,7 +76,7 @@ def take(table: Table, rows: Sequence[int]) -> Table:
     )
 
 
-def _uncounted(table: Table, rows: Sequence[int], omitted: Sequence[int]) -> Sequence[int]:
+def _uncounted(table: Table, omitted: Sequence[int]) -> Sequence[int]:
     """The omitted rows whose figures no row that stays includes."""
     if not (table.subtotals or table.itemised) or not table.parents:
         return omitted
