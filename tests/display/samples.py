@@ -56,7 +56,7 @@ def training(name="dot.1"):
     rows, steps = [], []
     for step in range(5):
         start, loading = 16 * step * MS, (28 if step == 4 else 8) * MS
-        steps.append(Step(start_ns=start, duration_ns=loading + 8 * MS))
+        steps.append(Step(start_ns=start, duration_ns=loading + 8 * MS, outlier=step == 4))
         rows += [
             (start, loading, 0, "load", "annotation", 2, 2),
             (start + loading, 8 * MS, 0, "wait", "wait", -1, 3),

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from jaxmagic._src.display import html, text, wire
 from jaxmagic._src.display import view as v
 from jaxmagic._src.display.document import document, map_blocks
+from jaxmagic._src.display.presentation import Presentation
 from jaxmagic._src.display.views.profile import view
 from jaxmagic._src.display.views.profile.flame import frames
 from jaxmagic._src.display.views.profile.idle import idle_gaps
-from jaxmagic._src.display.views.profile.steps import outliers
 from jaxmagic._src.model.events import Lane
 from jaxmagic._src.model.profile import Host, Line, Op, Profile, Stack, Step
+from jaxmagic._src.readers.steps import steps_of
 from tests.display.reading import blocks_of, cells, table_of, unpack
 from tests.display.samples import CALL, LANES, MATMUL, MS, events_of, training
 
@@ -118,18 +119,11 @@ def test_annotations_devices_and_hosts_have_rows():
     assert cells(table_of(shown, "Hosts"), "host", "waiting") == [("a", 4), ("b", None)]
 
 
-@pytest.mark.parametrize(
-    ("times", "slow"),
-    [
-        ([10, 10, 10, 10, 30], [4]),
-        ([10, 10, 10, 10, 12], []),
-        ([10, 20, 30, 40, 50], []),
-        ([10, 100], []),
-    ],
-)
-def test_an_outlier_is_far_from_the_other_steps(times, slow):
-    found = outliers([Step(start_ns=0, duration_ns=ns) for ns in times])
-    assert [index for index, is_slow in enumerate(found) if is_slow] == slow
+def test_the_steps_that_stand_out_are_those_that_the_report_marks():
+    steps = steps_of(np.arange(5), np.array([100, 10, 10, 90, 10]))
+    table = table_of(view(Profile(framework="jax", step_times=steps)), "Steps")
+    marked = [step for step, mark in cells(table, "step", "stands out") if mark]
+    assert marked == ["step 1", "step 4"]
 
 
 def test_the_steps_tab_says_what_the_outliers_cost():
@@ -264,3 +258,12 @@ def test_a_profile_with_any_of_its_fields_unknown_shows(profile):
     assert doc.view.headline in html.static(doc)
     assert len(unpack(wire.pack(doc))["view"]["tabs"]) == len(doc.view.tabs)
     assert all(isinstance(tab, v.Tab) and tab.blocks for tab in doc.view.tabs)
+
+
+def test_a_scope_picked_by_name_counts_once():
+    times = {"block/attention": 5, "block/mlp": 3, "head": 2}
+    ops = tuple(Op(name="dot", scope=scope, compute_ns=ns) for scope, ns in times.items())
+    profile = Profile(framework="jax", compute_ns=10, ops=ops)
+    table = table_of(document(profile, Presentation.parse("mlp")).view, "Scopes")
+    rows = zip(cells(table, "scope", "op time"), table.parents, strict=True)
+    assert dict(row for row, parent in rows if parent is None) == {"block": 8, "… 2 more rows": 2}

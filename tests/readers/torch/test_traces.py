@@ -183,3 +183,12 @@ def test_a_gpu_profilers_events_read_as_its_trace_does():
     trace = jaxmagic.from_torch(TRACE)
     assert live.ops == tuple(replace(op, shapes=None) for op in trace.ops)
     assert (live.phases, live.devices) == (trace.phases, trace.devices)
+
+
+def test_a_slow_step_is_marked():
+    events = []
+    for number, dur in enumerate([10, 10, 90, 10, 10]):
+        events.append(event("user_annotation", f"ProfilerStep#{number}", 100 * number, dur))
+        events.append(event("cpu_op", "aten::mm", 100 * number + 1, dur - 2))
+    report = jaxmagic.from_torch(json.dumps({"traceEvents": events}))
+    assert [step.outlier for step in report.step_times] == [False, False, True, False, False]

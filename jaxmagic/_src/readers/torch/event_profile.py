@@ -9,6 +9,7 @@ from jaxmagic._src.model.events import EVENT_KINDS, Events
 from jaxmagic._src.model.profile import PHASES, Device, Op, Phase, Profile, Step
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.readers.intervals import Cover, groups
+from jaxmagic._src.readers.steps import steps_of
 from jaxmagic._src.readers.torch import attribution, names, nesting
 from jaxmagic._src.readers.torch.activity import KERNEL, OP, RUNTIME, Activity, Ints, Mask
 from jaxmagic._src.readers.torch.attribution import Attribution, LineLog
@@ -139,8 +140,8 @@ def _steps(events: Activity, begin: int, end: int) -> tuple[Step, ...]:
     start, stop = events.start_ns[marks], np.minimum(events.end_ns[marks], end)
     op_starts = np.sort(events.start_ns[events.kind == OP])
     used = np.searchsorted(op_starts, stop) > np.searchsorted(op_starts, start)
-    spans = sorted(zip(start[used].tolist(), stop[used].tolist(), strict=True))
-    return tuple(Step(start_ns=first - begin, duration_ns=last - first) for first, last in spans)
+    rows = np.flatnonzero(used)[np.argsort(start[used], kind="stable")]
+    return steps_of(start[rows] - begin, stop[rows] - start[rows])
 
 
 def _compiles(events: Activity, tree: Tree, found: Attribution) -> tuple[Compile, ...]:

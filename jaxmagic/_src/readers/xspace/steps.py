@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from jaxmagic._src.model.profile import Step
 from jaxmagic._src.readers.intervals import Ints, groups
+from jaxmagic._src.readers.steps import steps_of
 from jaxmagic._src.readers.xspace.host import Host
 from jaxmagic._src.readers.xspace.trace import Runs, Trace
 
@@ -12,7 +13,6 @@ from jaxmagic._src.readers.xspace.trace import Runs, Trace
 _SIGNIFICANT_SHARE = 0.1
 # With no frames to tell the user's functions from eager ops, a step must be most of the work.
 _DOMINANT_SHARE = 0.8
-_FEWEST_FOR_OUTLIERS = 4
 
 
 def find_steps(
@@ -32,18 +32,7 @@ def find_steps(
         return ()
     end = np.maximum.accumulate(end)
     start[1:] = np.maximum(start[1:], end[:-1])
-    duration = np.maximum(end - start, 0)
-    rows = zip(start.tolist(), duration.tolist(), outliers(duration).tolist(), numbers, strict=True)
-    return tuple(Step(start_ns=s, duration_ns=d, outlier=o, number=n) for s, d, o, n in rows)
-
-
-def outliers(duration_ns: Ints) -> NDArray[np.bool_]:
-    """Those half as long again as the median, and more than five deviations from it."""
-    if len(duration_ns) < _FEWEST_FOR_OUTLIERS:
-        return np.zeros(len(duration_ns), bool)
-    median = float(np.median(duration_ns))
-    deviation = 1.4826 * float(np.median(np.abs(duration_ns - median)))
-    return duration_ns > median + max(median / 2, 5 * deviation)
+    return steps_of(start, np.maximum(end - start, 0), numbers)
 
 
 def _annotated(marked: Host, runs: Runs) -> tuple[Ints, Ints, list[int | None]]:

@@ -8,19 +8,7 @@ from jaxmagic._src.display.view import Block, Colour, Column, Curve, Fact, Note,
 from jaxmagic._src.model import units
 from jaxmagic._src.model.profile import Profile, Step
 
-_FEWEST_STEPS = 4
-_FENCE = 1.5
 _NUMBER = "Your own step number, or if the steps have none that ascend, counted from 1."
-
-
-def outliers(steps: Sequence[Step]) -> list[bool]:
-    """Steps beyond Tukey's upper fence that also take half again as long as the median."""
-    if len(steps) < _FEWEST_STEPS:
-        return [False] * len(steps)
-    times = [step.duration_ns for step in steps]
-    q1, median, q3 = np.percentile(times, [25, 50, 75]).tolist()
-    limit = max(q3 + _FENCE * (q3 - q1), _FENCE * median)
-    return [ns > limit for ns in times]
 
 
 def step_facts(profile: Profile) -> list[Fact]:
@@ -47,7 +35,7 @@ def steps_tabs(profile: Profile) -> list[Tab]:
     steps = profile.step_times
     if len(steps) < 2:
         return []
-    times, slow = [step.duration_ns for step in steps], outliers(steps)
+    times, slow = [step.duration_ns for step in steps], [step.outlier for step in steps]
     q1, median, q3 = np.percentile(times, [25, 50, 75]).tolist()
     numbers = _numbers(steps)
     order = sorted(range(len(steps)), key=lambda index: -times[index])
@@ -67,7 +55,7 @@ def steps_tabs(profile: Profile) -> list[Tab]:
         ),
         Column("of median", ratios, "ratio", "The step's time over the median step's."),
         Column("start", [steps[i].start_ns for i in order], "ns", "On the timeline's clock."),
-        Column("stands out", marks, "text", "Far slower than the middle half of the steps."),
+        Column("stands out", marks, "text", "Far slower than the usual step."),
     ]
     colours: list[Colour] = ["bad" if slow[index] else "first" for index in order]
     curve = Curve("step time", numbers, times)

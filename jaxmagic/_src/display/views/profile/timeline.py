@@ -21,7 +21,6 @@ from jaxmagic._src.display.views.profile.idle import (
     idle_gaps,
     is_work,
 )
-from jaxmagic._src.display.views.profile.steps import outliers
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
 from jaxmagic._src.model.profile import PHASES, Profile
 from jaxmagic._src.readers.intervals import Ints, distinct
@@ -108,9 +107,8 @@ def _added(
     profile: Profile, events: Events, lanes: list[Lane]
 ) -> Iterator[tuple[int, int, EventType]]:
     """Steps and idle gaps, as events. The lanes for the gaps are appended to `lanes`."""
-    steps = profile.step_times
-    for step, slow in zip(steps, outliers(steps), strict=True):
-        look = ("slow step", "step", "bad") if slow else ("step", "step", "first")
+    for step in profile.step_times:
+        look = ("slow step", "step", "bad") if step.outlier else ("step", "step", "first")
         yield step.start_ns, step.start_ns + step.duration_ns, EventType(*look, len(events.lanes))
     for (host, device), gaps in idle_gaps(events):
         lanes.append(Lane(name="idle", kind="device", host=host, device=device))
