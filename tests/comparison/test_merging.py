@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxmagic
+from jaxmagic._src.model.compiles import Compile
 from jaxmagic._src.model.events import EVENT_KINDS, Events, Lane
 from jaxmagic._src.model.profile import Device, Line, Op, Profile
 from jaxmagic._src.model.record import Environment, Finding, Location
@@ -150,3 +151,24 @@ def test_what_cannot_merge_is_named():
     ]:
         with pytest.raises(jaxmagic.Error, match=message):
             jaxmagic.merge(reports)
+
+
+def test_tables_merge_with_no_busy_time_and_no_timeline():
+    merged = jaxmagic.merge(
+        [jaxmagic.Report(Profile(framework="torch", compute_ns=ns)) for ns in (3, 4)]
+    )
+    assert (merged.compute_ns, merged.device_busy_ns, merged.estimated) == (7, None, ())
+    assert "device busy" not in str(merged).split("\n")[0]
+
+
+@pytest.mark.parametrize("phases", [{"compile": 6 * MS, "wait": 4 * MS}, None])
+def test_hosts_that_compile_at_the_same_time_lose_that_time_once(phases):
+    compiles = (Compile(function="step", cause="first call", compile_ns=6 * MS),)
+    hosts = [
+        jaxmagic.Report(
+            replace(host(name, [1], [8], [1])._record, compiles=compiles, phases=phases)
+        )
+        for name in "abc"
+    ]
+    merged, one = jaxmagic.compare(jaxmagic.merge(hosts), hosts[0]).sides
+    assert (merged.wall_ns, merged.compile_ns) == (one.wall_ns, one.compile_ns) == (4 * MS, 6 * MS)

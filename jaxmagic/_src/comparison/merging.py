@@ -135,64 +135,74 @@ def _findings(profiles: Sequence[Profile], names: Sequence[str]) -> Iterable[Fin
         yield replace(worst, message=f"On {where}: {worst.message}")
 
 
-def merge_profiles(profiles: Sequence[Profile]) -> Profile:
-    names, shifts = host_names(profiles), _shifts_ns(profiles)
-    ops, moved_ops, modules = _ops(profiles)
-    lines, moved_lines = _joined(
+def _lines(profiles: Sequence[Profile]) -> tuple[list[Line], list[list[int]]]:
+    return _joined(
         [profile.lines for profile in profiles],
         key=lambda line: _place(line.location),
         rank=lambda line: (line.location is None, -line.compute_ns, -(line.host_ns or 0)),
     )
-    stacks, _ = _joined([p.stacks for p in profiles], lambda s: s.frames, lambda s: -s.compute_ns)
-    compiles, _ = _joined(
+
+
+def _compiles(profiles: Sequence[Profile]) -> list[Compile]:
+    return _joined(
         [profile.compiles for profile in profiles],
         key=lambda row: (row.function, row.cause, row.cache_hit, row.location),
         rank=lambda row: row.builtin,
+    )[0]
+
+
+def _host(profile: Profile, name: str) -> Host:
+    return Host(
+        name=name,
+        wall_ns=profile.wall_ns,
+        phases=profile.phases,
+        device_busy_ns=profile.device_busy_ns,
+        compute_ns=profile.compute_ns,
     )
+
+
+def _unknown(profiles: Sequence[Profile], *, aligned: bool) -> dict[str, str]:
+    unknown = {field: reason for p in reversed(profiles) for field, reason in p.unknown.items()}
+    unknown["phases"] = "each host has its own, in `hosts`"
+    if not aligned:
+        unknown["start_time_ns"] = "the hosts' clocks are unknown or disagree: each starts at zero"
+    return unknown
+
+
+def merge_profiles(profiles: Sequence[Profile]) -> Profile:
+    names, shifts = host_names(profiles), _shifts_ns(profiles)
+    ops, moved_ops, modules = _ops(profiles)
+    lines, moved_lines = _lines(profiles)
+    stacks, _ = _joined([p.stacks for p in profiles], lambda s: s.frames, lambda s: -s.compute_ns)
     each = zip(profiles, names, shifts or [0] * len(names), moved_ops, moved_lines, strict=True)
     events = _events([(p.events, *rest) for p, *rest in each if p.events is not None])  # type: ignore[misc]
 
     longest = max(range(len(profiles)), key=lambda n: profiles[n].wall_ns or 0)
     shift_ns = shifts[longest] if shifts else 0
     step_times = [replace(s, start_ns=s.start_ns + shift_ns) for s in profiles[longest].step_times]
-    unknown = {field: reason for p in reversed(profiles) for field, reason in p.unknown.items()}
-    unknown["phases"] = "each host has its own, in `hosts`"
-    if shifts is None:
-        unknown["start_time_ns"] = "the hosts' clocks are unknown or disagree: each starts at zero"
+    busy = [p.device_busy_ns for p in profiles if p.device_busy_ns is not None]
     estimated = [field for profile in profiles for field in profile.estimated]
-    merged = Profile(
+    estimated += ["events.start_ns"] if events else []
+    named = zip(profiles, names, strict=True)
+    return Profile(
         framework=profiles[0].framework,
         environment=_environment(profiles),
-        unknown=unknown,
-        estimated=tuple(dict.fromkeys([*estimated, "events.start_ns"])),
+        unknown=_unknown(profiles, aligned=shifts is not None),
+        estimated=tuple(dict.fromkeys(estimated)),
         wall_ns=profiles[longest].wall_ns,
-        device_busy_ns=max((p.device_busy_ns or 0 for p in profiles), default=0),
+        device_busy_ns=max(busy, default=None),
         compute_ns=_total(profile.compute_ns for profile in profiles),
         unlisted_ns=_total(profile.unlisted_ns for profile in profiles),
         steps=profiles[longest].steps,
         step_times=tuple(step_times),
         ops=tuple(ops),
         lines=tuple(lines),
-        compiles=tuple(compiles),
+        compiles=tuple(_compiles(profiles)),
         events=events,
         stacks=tuple(stacks),
         modules=tuple(modules),
-        devices=tuple(
-            replace(device, host=name)
-            for name, profile in zip(names, profiles, strict=True)
-            for device in profile.devices
-        ),
-        hosts=tuple(
-            Host(
-                name=name,
-                wall_ns=profile.wall_ns,
-                phases=profile.phases,
-                device_busy_ns=profile.device_busy_ns,
-                compute_ns=profile.compute_ns,
-            )
-            for name, profile in zip(names, profiles, strict=True)
-        ),
+        devices=tuple(replace(device, host=name) for p, name in named for device in p.devices),
+        hosts=tuple(map(_host, profiles, names)),
         start_time_ns=min(p.start_time_ns or 0 for p in profiles) if shifts else None,
         sources={file: text for p in reversed(profiles) for file, text in p.sources.items()},
-    )
-    return merged.with_findings(_findings(profiles, names))
+    ).with_findings(_findings(profiles, names))

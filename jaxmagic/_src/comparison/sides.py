@@ -20,12 +20,23 @@ def per_step(ns: int | None, steps: int | None) -> int | None:
 
 
 def compile_ns(compiles: Sequence[Compile]) -> int:
-    return sum((c.trace_ns or 0) + (c.lower_ns or 0) + (c.compile_ns or 0) for c in compiles)
+    return sum(entry.total_ns or 0 for entry in compiles)
+
+
+def _compiling_ns(profile: Profile) -> int:
+    """The part of the wall time. A merged profile has one host's wall time, and all compiles."""
+    total_ns = compile_ns(profile.compiles)
+    if not profile.hosts:
+        return total_ns
+    phases = max(profile.hosts, key=lambda host: host.wall_ns or 0).phases
+    if phases is None:
+        return total_ns // len(profile.hosts)
+    return phases.get("trace", 0) + phases.get("lower", 0) + phases.get("compile", 0)
 
 
 def profile_side(profile: Profile, label: str, steps: int | None) -> Side:
     """Its `time_ns` is its op time."""
-    compiling = compile_ns(profile.compiles)
+    compiling = _compiling_ns(profile)
     running = None if profile.wall_ns is None else max(profile.wall_ns - compiling, 0)
     return Side(
         label=label,

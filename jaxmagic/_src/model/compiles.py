@@ -22,3 +22,9 @@ class Compile:
     compile_ns: int | None = 0
     count: int = 1
     builtin: bool = False
+
+    @property
+    def total_ns(self) -> int | None:
+        """The phases that are known, together."""
+        known = [ns for ns in (self.trace_ns, self.lower_ns, self.compile_ns) if ns is not None]
+        return sum(known) if known else None

@@ -15,13 +15,13 @@ def compiles_tabs(compiles: Sequence[Compile]) -> list[Tab]:
 
 def compiles_table(compiles: Sequence[Compile]) -> Table:
     """The costliest first."""
-    rows = sorted(compiles, key=lambda c: -(_total_ns(c) or 0))
+    rows = sorted(compiles, key=lambda c: -(c.total_ns or 0))
     phases = [
         ("trace", [c.trace_ns for c in rows], "Running your Python to record a jaxpr."),
         ("lower", [c.lower_ns for c in rows], "Turning the jaxpr into StableHLO."),
         ("compile", [c.compile_ns for c in rows], "XLA, or loading from the persistent cache."),
     ]
-    totals = [_total_ns(c) for c in rows]
+    totals = [c.total_ns for c in rows]
     counts = [c.count if any(r.count > 1 for r in rows) else None for c in rows]
     lines = [str(c.location) if c.location else None for c in rows]
     columns = [
@@ -38,11 +38,6 @@ def compiles_table(compiles: Sequence[Compile]) -> Table:
         group_by=["function", "line"],
         empty="Nothing was compiled.",
     )
-
-
-def _total_ns(entry: Compile) -> int | None:
-    known = [ns for ns in (entry.trace_ns, entry.lower_ns, entry.compile_ns) if ns is not None]
-    return sum(known) if known else None
 
 
 def _cause(entry: Compile) -> str:
