@@ -79,3 +79,8 @@ def test_a_gradient_that_is_all_rounding_is_set_against_its_siblings():
     first = {"grads['w']": np.float32([3]), "grads['b']": np.float32([1e-9])}
     assert agreement(first, first | {"grads['b']": np.float32([-2e-9])}).agree
     assert agreement(first, {"other": np.float32([3])}) is None
+
+
+def test_large_integers_that_differ_do_not_agree():
+    found = agreement({"hash": np.uint64([7, 2**63])}, {"hash": np.uint64([7, 2**63 + 3])})
+    assert (found.agree, found.max_difference) == (False, 3)

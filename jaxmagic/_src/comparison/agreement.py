@@ -26,6 +26,10 @@ def _gaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         gaps = np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf)
     gaps[(x == y) | (np.isnan(x) & np.isnan(y))] = 0
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+        # Beyond 53 bits, as in hashes, integers that differ can round to the same float.
+        for index in np.flatnonzero((gaps == 0) & (a.ravel() != b.ravel())):
+            gaps[index] = abs(int(a.flat[index]) - int(b.flat[index]))
     sizes = np.nan_to_num(np.maximum(np.abs(x), np.abs(y)), nan=0, posinf=0)
     return gaps, sizes
 
