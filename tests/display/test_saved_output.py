@@ -54,7 +54,7 @@ def noise(lines):
 
 @pytest.mark.parametrize("name", HOSTILE)
 def test_a_name_stays_text_in_html(name):
-    plain, hostile = (Parsed(html.fragment(training(each))) for each in ("dot", name))
+    plain, hostile = (Parsed(html.static(document(training(each)))) for each in ("dot", name))
     assert name in hostile.text
     assert set(hostile.tags) == set(plain.tags)
     assert hostile.attributes == plain.attributes

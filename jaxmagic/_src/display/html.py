@@ -43,10 +43,6 @@ def _palette() -> dict[object, str]:
     return dict(json.loads((_FOLDER / "palette.json").read_text("utf-8")))
 
 
-def fragment(record: Record, presentation: Presentation | None = None) -> str:
-    return static(document(record, presentation))
-
-
 def page(record: Record, presentation: Presentation | None = None) -> str:
     """The whole report. Without JavaScript, the page shows the static form."""
     doc = document(record, presentation)

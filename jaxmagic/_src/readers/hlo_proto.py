@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
+from jaxmagic._src.readers.hlo_text import Frame
 from jaxmagic._src.readers.wire import Message
 
 # In the order of XLA's PrimitiveType.
@@ -22,12 +22,6 @@ _MAX_DEPTH = 50
 # Newer XLA puts the computation's id in the upper half of an instruction's.
 _LOCAL_ID = 0xFFFFFFFF
 _RUNS_ITS_CALLS = ("while", "conditional", "call", "async-start")
-
-
-class Frame(NamedTuple):
-    file: str
-    line: int
-    function: str | None
 
 
 @dataclass(eq=False)

@@ -112,6 +112,13 @@ def distinct(*columns: Indices) -> tuple[Ints, Ints]:
     return first[used], (np.cumsum(used) - 1)[code]
 
 
+def sum_by(group: Indices, values: Ints, size: int) -> Ints:
+    """The exact sum of the values in each group. Group -1 is dropped."""
+    sums = np.zeros(size + 1, np.int64)
+    np.add.at(sums, group, values)
+    return sums[:-1]
+
+
 def whole_parts(amounts: NDArray[np.float64], total: int) -> Ints:
     """Round amounts that sum to about `total` so that they sum to it exactly."""
     running = np.cumsum(np.maximum(amounts, 0))

@@ -7,9 +7,10 @@ import numpy as np
 
 from jaxmagic._src.model.profile import Line, Stack
 from jaxmagic._src.model.record import Location
+from jaxmagic._src.readers.intervals import sum_by
 from jaxmagic._src.readers.torch import names
 from jaxmagic._src.readers.torch.activity import PYTHON, Activity, Frames, Ints, Mask, intern
-from jaxmagic._src.readers.torch.nesting import Tree, match, sum_by
+from jaxmagic._src.readers.torch.nesting import Tree, match
 
 # Looking this far into an op allows for the error between two clocks.
 _CLOCK_SLACK_NS = 5000

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmagic._src.readers.intervals import enclosing
+from jaxmagic._src.readers.intervals import enclosing, sum_by
 from jaxmagic._src.readers.torch.activity import KERNEL, OP, RUNTIME, Activity, Ints, Mask
 
 
@@ -26,13 +26,6 @@ class Tree:
     def subtree_sum(self, values: Ints) -> Ints:
         running: Ints = np.append(0, np.cumsum(values))
         return running[self.after] - running[:-1]
-
-
-def sum_by(group: Ints, values: Ints, size: int) -> Ints:
-    """The exact sum of the values in each group. Group -1 is dropped."""
-    sums = np.zeros(size + 1, np.int64)
-    np.add.at(sums, group, values)
-    return sums[:-1]
 
 
 def tree_order(events: Activity) -> Activity:

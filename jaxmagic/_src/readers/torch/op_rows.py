@@ -8,11 +8,11 @@ import numpy as np
 from jaxmagic._src.model.events import EVENT_KINDS
 from jaxmagic._src.model.profile import Op, OpKind
 from jaxmagic._src.model.record import Category
-from jaxmagic._src.readers.intervals import Cover, distinct, groups, shares, whole_parts
+from jaxmagic._src.readers.intervals import Cover, distinct, groups, shares, sum_by, whole_parts
 from jaxmagic._src.readers.torch import names, nesting
 from jaxmagic._src.readers.torch.activity import KERNEL, MEMORY, OP, Activity, Ints, Mask, intern
 from jaxmagic._src.readers.torch.attribution import Attribution
-from jaxmagic._src.readers.torch.nesting import Tree, sum_by
+from jaxmagic._src.readers.torch.nesting import Tree
 
 _KINDS = {EVENT_KINDS.index(kind): kind for kind in get_args(OpKind)}
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmagic._src.model.profile import Module, Profile
+from jaxmagic._src.model.profile import Module, Profile, Step
 from jaxmagic._src.model.record import Environment
 from jaxmagic._src.readers.files import Progress
-from jaxmagic._src.readers.intervals import Ints, distinct
+from jaxmagic._src.readers.intervals import Indices, Ints, distinct, sum_by
 from jaxmagic._src.readers.xspace import caveats, device_time
 from jaxmagic._src.readers.xspace.attribution import Callers, locate_anywhere
 from jaxmagic._src.readers.xspace.frames import Locate, Traced
@@ -58,17 +58,14 @@ def build_profile(
     run_compute_ns = shares.by_group(work.run + 1, len(trace.runs) + 1)[1:]
     annotations, host_op = host_rows(host, kinds, trace.runs, run_compute_ns)
     host_op[host_op >= 0] += len(ops)
-    jitted = np.zeros(len(trace.runs) + 1, bool)
-    jitted[work.run[np.array([each.jitted for each in sites], bool).take(site)]] = True
-    marked = host.take(np.flatnonzero((host.step >= 0) & (kinds != HIDDEN)))
-    steps = find_steps(trace, marked, run_compute_ns, jitted[:-1])
+    jitted = np.array([each.jitted for each in sites], bool).take(site)
+    steps = _steps(trace, kinds, work.run[jitted], run_compute_ns)
     activity = np.array([_activity(each) for each in sites], np.uint8).take(site)
     devices, busy_ns = device_time.device_rows(trace, work, activity, end_ns - start_ns)
 
-    environment = _environment(trace, backend)
     profile = Profile(
         framework="jax",
-        environment=environment,
+        environment=_environment(trace, backend),
         wall_ns=end_ns - start_ns,
         device_busy_ns=busy_ns,
         compute_ns=sum(line.compute_ns for line in lines),
@@ -81,16 +78,18 @@ def build_profile(
         devices=devices,
         modules=modules,
         start_time_ns=trace.start_time_ns,
-        unknown=caveats.unknown(trace, ops),
-        estimated=caveats.estimated(ops),
     )
-    if not steps:
-        profile.unknown["steps"] = "there is no StepTraceAnnotation, and no jitted function repeats"
-    if caveats.lacks_device_events(trace, environment.backend):
-        reasons = dict.fromkeys(("compute_ns", "device_busy_ns"), "the trace has no device events")
-        profile.unknown.update(reasons)
-        profile = replace(profile, compute_ns=None, device_busy_ns=None, devices=())
-    return profile.with_findings(caveats.findings(trace, environment.backend, sites))
+    return caveats.with_caveats(profile, trace, ops, sites)
+
+
+def _steps(
+    trace: Trace, kinds: NDArray[np.uint8], jitted_runs: Indices, run_compute_ns: Ints
+) -> tuple[Step, ...]:
+    # The extra slot takes the events of no run.
+    jitted = np.zeros(len(trace.runs) + 1, bool)
+    jitted[jitted_runs] = True
+    marked = trace.host.take(np.flatnonzero((trace.host.step >= 0) & (kinds != HIDDEN)))
+    return find_steps(trace, marked, run_compute_ns, jitted[:-1])
 
 
 def _shown_work(trace: Trace, window: Window | None) -> Work:
@@ -153,11 +152,6 @@ def _sites(
 def _tallies(
     trace: Trace, work: Work, sites: list[Site], site: Ints, shares: device_time.Shares
 ) -> list[Tally]:
-    def summed(values: Ints) -> list[int]:
-        totals = np.zeros(len(sites), np.int64)
-        np.add.at(totals, site, values)
-        return [int(each) for each in totals]
-
     events = np.bincount(site, minlength=len(sites))
     runs = events
     if any(each.op.kernel for each in sites):
@@ -165,7 +159,8 @@ def _tallies(
     device = np.zeros(len(sites), np.int32)
     device[site] = work.device
     compute_ns = shares.by_group(site, len(sites)).tolist()
-    self_ps, total_ps = summed(shares.self_ps), summed(work.end_ps - work.start_ps)
+    self_ps = sum_by(site, shares.self_ps, len(sites)).tolist()
+    total_ps = sum_by(site, work.end_ps - work.start_ps, len(sites)).tolist()
     # The bytes of a kind of copy are known as one sum, which goes to the first of its sites.
     firsts = {each.op: each for each in reversed(sites)}
     return [

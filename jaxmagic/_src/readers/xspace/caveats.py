@@ -1,8 +1,9 @@
 """What a trace cannot tell, and why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from jaxmagic._src.model.profile import Op
+from jaxmagic._src.model.profile import Op, Profile
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.readers.xspace.sites import Site
 from jaxmagic._src.readers.xspace.trace import Trace
@@ -22,64 +23,67 @@ _NO_DEVICE_EVENTS = {
         "Call `jax.devices()` before the profile starts.",
     ),
 }
+_COMMAND_BUFFERS = Finding(
+    code="command-buffers",
+    severity="note",
+    message="Some kernels ran in a CUDA graph, which hides their ops. A fusion is placed by its "
+    "kernel's name, as an estimate; others stay under `command_buffer`.",
+    fix="For a profile by line, start Python with `XLA_FLAGS=--xla_gpu_enable_command_buffer=`.",
+)
+_TRACE_CUT = Finding(
+    code="trace-cut",
+    severity="warning",
+    message="JAX stops writing a .trace.json.gz at a million events, and this one has that many, "
+    "so the figures leave out the rest of the run.",
+    fix="Open the .xplane.pb file beside it, which is whole.",
+)
 
 
-def findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> list[Finding]:
-    found = [
-        Finding(
-            code="profiler-message",
-            severity="warning",
-            message=f"The trace may be incomplete. XLA's profiler says: {text}",
-        )
-        for text in dict.fromkeys(trace.problems)
-    ]
-    if lacks_device_events(trace, backend):
+def with_caveats(
+    profile: Profile, trace: Trace, ops: Sequence[Op], sites: Sequence[Site]
+) -> Profile:
+    """The profile with what is unknown or estimated. `ops` are its rows of device work."""
+    backend, unknown = profile.environment.backend, _unknown(trace, ops)
+    if not profile.steps:
+        unknown["steps"] = "there is no StepTraceAnnotation, and no jitted function repeats"
+    if _lacks_device_events(trace, backend):
+        unknown |= dict.fromkeys(("compute_ns", "device_busy_ns"), "the trace has no device events")
+        profile = replace(profile, compute_ns=None, device_busy_ns=None, devices=())
+    profile = replace(profile, unknown=unknown, estimated=_estimated(ops))
+    return profile.with_findings(_findings(trace, backend, sites))
+
+
+def _findings(trace: Trace, backend: str | None, sites: Sequence[Site]) -> Iterator[Finding]:
+    for text in trace.problems:
+        message = f"The trace may be incomplete. XLA's profiler says: {text}"
+        yield Finding(code="profiler-message", severity="warning", message=message)
+    if _lacks_device_events(trace, backend):
         cause, fix = _NO_DEVICE_EVENTS[backend or ""]
         message = f"Programs were launched, but the trace has no {str(backend).upper()} events, "
         message += f"so op times are unknown. {cause}"
-        found.append(Finding(code="no-device-events", severity="warning", message=message, fix=fix))
+        yield Finding(code="no-device-events", severity="warning", message=message, fix=fix)
     if any(site.op.guessed or site.op.name.startswith(COMMAND_BUFFER) for site in sites):
-        found.append(
-            Finding(
-                code="command-buffers",
-                severity="note",
-                message="Some kernels ran in a CUDA graph, which hides their ops. A fusion is "
-                "placed by its kernel's name, as an estimate; others stay under `command_buffer`.",
-                fix="For a profile by line, start Python with "
-                "`XLA_FLAGS=--xla_gpu_enable_command_buffer=`.",
-            )
-        )
+        yield _COMMAND_BUFFERS
     if stale := {site.op.program for site in sites if site.maybe_stale}:
         names = sorted({f"`{p.name}`" for i, p in enumerate(trace.programs) if i in stale})
-        found.append(
-            Finding(
-                code="cached-lines",
-                severity="note",
-                message=f"{', '.join(names[:5])}{' and others' * (len(names) > 5)} came from the "
-                "persistent cache, with the lines that the code had when it was first compiled.",
-                fix="If the code has moved since, profile it once with "
-                "`jax.config.update('jax_enable_compilation_cache', False)`.",
-            )
+        yield Finding(
+            code="cached-lines",
+            severity="note",
+            message=f"{', '.join(names[:5])}{' and others' * (len(names) > 5)} came from the "
+            "persistent cache, with the lines that the code had when it was first compiled.",
+            fix="If the code has moved since, profile it once with "
+            "`jax.config.update('jax_enable_compilation_cache', False)`.",
         )
     if trace.cut:
-        found.append(
-            Finding(
-                code="trace-cut",
-                severity="warning",
-                message="JAX stops writing a .trace.json.gz at a million events, and this one has "
-                "that many, so the figures leave out the rest of the run.",
-                fix="Open the .xplane.pb file beside it, which is whole.",
-            )
-        )
-    return found
+        yield _TRACE_CUT
 
 
-def lacks_device_events(trace: Trace, backend: str | None) -> bool:
+def _lacks_device_events(trace: Trace, backend: str | None) -> bool:
     """Whether programs were launched that ran neither on the accelerator nor on the CPU."""
     return backend in _NO_DEVICE_EVENTS and trace.launch_count > 0 and not len(trace.work)
 
 
-def unknown(trace: Trace, ops: Sequence[Op]) -> dict[str, str]:
+def _unknown(trace: Trace, ops: Sequence[Op]) -> dict[str, str]:
     reasons = {}
     real = [op for op in ops if op.kind == "op"]
     if any(op.flops is None for op in real):
@@ -96,7 +100,7 @@ def unknown(trace: Trace, ops: Sequence[Op]) -> dict[str, str]:
     return reasons
 
 
-def estimated(ops: Sequence[Op]) -> tuple[str, ...]:
+def _estimated(ops: Sequence[Op]) -> tuple[str, ...]:
     marks = {
         "ops.flops": any(op.flops for op in ops),
         "lines.borrowed_ns": any(op.location_borrowed for op in ops),

@@ -13,7 +13,8 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from jaxmagic._src.model.record import Location
-from jaxmagic._src.readers.hlo_proto import Frame, HloModule, Instruction
+from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
+from jaxmagic._src.readers.hlo_text import Frame
 from jaxmagic._src.readers.xspace.launches import bare_name
 from jaxmagic._src.readers.xspace.moved_lines import MovedLines, Step
 

@@ -1,11 +1,13 @@
 """Rows for the user's annotations, and for transfers between the host and the devices."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxmagic._src.model.events import EVENT_KINDS
 from jaxmagic._src.model.profile import Op
-from jaxmagic._src.readers.intervals import Cover, Ints, enclosing, groups
+from jaxmagic._src.readers.intervals import Cover, Ints, enclosing, groups, sum_by
 from jaxmagic._src.readers.xspace.host import Host
 from jaxmagic._src.readers.xspace.trace import Runs
 
@@ -22,23 +24,33 @@ def host_rows(
     """
     ops: list[Op] = []
     row_of_event = np.full(len(host), -1, np.int32)
-    rows, parent = _nested(host, kinds == EVENT_KINDS.index("annotation"))
-    self_ns = host.duration_ns[rows].copy()
-    np.subtract.at(self_ns, parent[parent >= 0], host.duration_ns[rows[parent >= 0]])
     launched = _Launched(runs, run_compute_ns)
+    for op, events in (*_annotations(host, kinds, launched), *_transfers(host, kinds)):
+        row_of_event[events] = len(ops)
+        ops.append(op)
+    return ops, row_of_event
+
+
+def _annotations(
+    host: Host, kinds: NDArray[np.uint8], launched: "_Launched"
+) -> Iterator[tuple[Op, Ints]]:
+    rows, parent = _nested(host, kinds == EVENT_KINDS.index("annotation"))
+    duration_ns = host.duration_ns[rows]
+    self_ns = duration_ns - sum_by(parent, duration_ns, len(rows))
     for name, some in groups(host.name[rows]):
         covers = _covers(host, rows[some])
-        row_of_event[rows[some]] = len(ops)
-        ops.append(
-            Op(
-                name=host.names[name],
-                kind="annotation",
-                calls=len(some),
-                cpu_self_ns=int(self_ns[some].sum()),
-                cpu_total_ns=sum(cover.total for cover in covers.values()),
-                device_total_ns=sum(launched.during(*each) for each in covers.items()),
-            )
+        op = Op(
+            name=host.names[name],
+            kind="annotation",
+            calls=len(some),
+            cpu_self_ns=int(self_ns[some].sum()),
+            cpu_total_ns=sum(cover.total for cover in covers.values()),
+            device_total_ns=sum(launched.during(*each) for each in covers.items()),
         )
+        yield op, rows[some]
+
+
+def _transfers(host: Host, kinds: NDArray[np.uint8]) -> Iterator[tuple[Op, Ints]]:
     rows, parent = _nested(host, kinds == EVENT_KINDS.index("transfer"))
     rows = rows[parent < 0]
     to_host = host.named(lambda name: name.startswith("np.asarray"))[rows]
@@ -46,20 +58,17 @@ def host_rows(
     is_call = ~host.named(lambda name: name == "H2D Dispatch")
     for title, some in ((_TO_DEVICE, rows[~to_host]), (_TO_HOST, rows[to_host])):
         if len(some):
-            row_of_event[some] = len(ops)
             time_ns = int(host.duration_ns[some].sum())
-            ops.append(
-                Op(
-                    name=title,
-                    kind="runtime",
-                    category="data-movement",
-                    label="with the wait for the value" if title == _TO_HOST else None,
-                    calls=int(is_call[some].sum()),
-                    cpu_self_ns=time_ns,
-                    cpu_total_ns=time_ns,
-                )
+            op = Op(
+                name=title,
+                kind="runtime",
+                category="data-movement",
+                label="with the wait for the value" if title == _TO_HOST else None,
+                calls=int(is_call[some].sum()),
+                cpu_self_ns=time_ns,
+                cpu_total_ns=time_ns,
             )
-    return ops, row_of_event
+            yield op, some
 
 
 def _nested(host: Host, chosen: NDArray[np.bool_]) -> tuple[Ints, Ints]:

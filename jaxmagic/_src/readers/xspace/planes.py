@@ -25,7 +25,6 @@ class EventType:
     """What the events of one name have in common. On a TPU, `stats` describes the op."""
 
     name: str
-    display_name: str = ""
     stats: Mapping[str, Stat] = field(default_factory=dict)
 
 
@@ -133,7 +132,7 @@ def decode_space(data: bytes, progress: Progress | None = None) -> Space:
 def _plane(plane: Message, lines: list[Message], events: EventDecoder, origin_ns: int) -> Plane:
     events.decode()
     types = {
-        key: EventType(entry.text(2), entry.text(4), _stats(entry.messages(5), events.strings))
+        key: EventType(entry.text(2), _stats(entry.messages(5), events.strings))
         for key, entry in _entries(plane, 4)
     }
     offsets_ps = [(wire.signed(line.integer(3)) - origin_ns) * 1000 for line in lines]

@@ -153,7 +153,7 @@ def _event_type(event: _Event) -> EventType:
     numbers = {"flops": _integer(args.model_flops), "bytes_accessed": _integer(args.bytes_accessed)}
     stats: dict[str, Stat] = {k: v for k, v in (texts | numbers).items() if v is not None}
     is_instruction = isinstance(args.long_name, str) and args.long_name.startswith("%")
-    return EventType(str(args.long_name) if is_instruction else event.name, event.name, stats)
+    return EventType(str(args.long_name) if is_instruction else event.name, stats)
 
 
 def _link_end_markers(plane: Plane) -> tuple[Ints, Ints]:
