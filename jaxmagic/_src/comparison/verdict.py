@@ -19,6 +19,8 @@ NOISY_MARGIN = 1.15
 SEPARATE_MARGIN = 1.2
 # 12 rounds of 15, or 6 of 6.
 _SIGNIFICANCE = 0.036
+# 13 of 15, or 8 of 8: noisy rounds are played and judged again, which gives chance more tries.
+_NOISY_SIGNIFICANCE = 0.008
 # Three rounds are enough when each has a gap this wide.
 _PLAIN_GAP = 2.0
 _FEWEST = 3
@@ -41,16 +43,21 @@ def _chance(wins: int, rounds: int) -> float:
     return 2 * sum(math.comb(rounds, k) for k in range(wins, rounds + 1)) / (1 << rounds)
 
 
-def _is_faster(first: np.ndarray, second: np.ndarray) -> bool:
+def _is_faster(first: np.ndarray, second: np.ndarray, noisy: bool) -> bool:
     gaps = np.maximum(second, 1) / np.maximum(first, 1)
+    level = _NOISY_SIGNIFICANCE if noisy and len(gaps) >= 8 else _SIGNIFICANCE
     if len(gaps) < _FEWEST or np.median(gaps) <= MARGIN:
         return False
-    return (
-        bool(gaps.min() > _PLAIN_GAP) or _chance(int((gaps > 1).sum()), len(gaps)) < _SIGNIFICANCE
-    )
+    return bool(gaps.min() > _PLAIN_GAP) or _chance(int((gaps > 1).sum()), len(gaps)) < level
 
 
-def paired(first: Sequence[float], second: Sequence[float], ratio: float | None = None) -> Verdict:
+def paired(
+    first: Sequence[float],
+    second: Sequence[float],
+    ratio: float | None = None,
+    *,
+    noisy: bool = False,
+) -> Verdict:
     """The verdict on the first side, from one time for each side in each interleaved round.
 
     `ratio` is the first's time over the second's as the report will show it. The verdict is
@@ -58,9 +65,9 @@ def paired(first: Sequence[float], second: Sequence[float], ratio: float | None 
     """
     rounds = min(len(first), len(second))
     a, b = np.asarray(first[:rounds], float), np.asarray(second[:rounds], float)
-    if _is_faster(a, b) and (ratio is None or ratio < 1 / MARGIN):
+    if _is_faster(a, b, noisy) and (ratio is None or ratio < 1 / MARGIN):
         return "faster"
-    if _is_faster(b, a) and (ratio is None or ratio > MARGIN):
+    if _is_faster(b, a, noisy) and (ratio is None or ratio > MARGIN):
         return "slower"
     return "unclear"
 

@@ -197,4 +197,4 @@ def judge(first: Arm, second: Arm) -> tuple[float | None, Verdict]:
         return a / b, "unclear"
     pairs = zip(first.round_times(), second.round_times(), strict=False)
     whole = [pair for pair in pairs if not math.isnan(sum(pair))]
-    return a / b, verdict.paired([p[0] for p in whole], [p[1] for p in whole], a / b)
+    return a / b, verdict.paired([p[0] for p in whole], [p[1] for p in whole], a / b, noisy=noisy)
