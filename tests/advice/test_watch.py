@@ -15,7 +15,8 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jaxmagic._src.advice import rules
 from jaxmagic._src.advice.graph import needed
 from jaxmagic._src.jax_compat.dispatch import intercept
-from jaxmagic._src.jax_compat.graphs import Body, open_jaxpr
+from jaxmagic._src.jax_compat.graphs import open_jaxpr
+from jaxmagic._src.jax_compat.jaxprs import Body
 from jaxmagic._src.measure import recorder
 from jaxmagic._src.measure.summary import ProgramWatch
 

@@ -10,12 +10,26 @@ from collections.abc import Iterator, Mapping
 
 from jaxmagic._src.model.record import Location
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _AUTODIFF = re.compile(r"grad|[jv][jv]p|jac|hessian|pullback")
 
 
-def _covers(node: ast.AST, line: int) -> bool:
+def parse(text: str) -> ast.Module:
+    """The syntax of some code, or an empty module if it is no valid Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+def first_line(function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> int:
+    """That of the decorator if there is one, as in `co_firstlineno`."""
+    return min(node.lineno for node in (function, *getattr(function, "decorator_list", ())))
+
+
+def covers(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", 1) <= line <= (getattr(node, "end_lineno", None) or line)
 
 
@@ -59,11 +73,7 @@ class Sources:
 
     def _tree(self, file: str) -> ast.Module:
         if file not in self._trees:
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    self._trees[file] = ast.parse(self._texts.get(file, ""))
-            except (SyntaxError, ValueError, RecursionError):
-                self._trees[file] = ast.Module([], [])
+            self._trees[file] = parse(self._texts.get(file, ""))
         return self._trees[file]
 
     def _at(self, file: str, line: int, function: str | None = None) -> Location:
@@ -74,22 +84,21 @@ class Sources:
         if location not in self._around:
             found: list[ast.AST] = [self._tree(location.file)]
             for node in found:
-                found += (n for n in ast.iter_child_nodes(node) if _covers(n, location.line))
+                found += (n for n in ast.iter_child_nodes(node) if covers(n, location.line))
             self._around[location] = found
         return self._around[location]
 
     def _function(self, location: Location) -> ast.AST:
         """The `def` around a line, or the module."""
         around = self._enclosing(location)
-        return next((n for n in reversed(around) if isinstance(n, _FUNCTIONS[:2])), around[0])
+        return next((n for n in reversed(around) if isinstance(n, FUNCTIONS[:2])), around[0])
 
     def definition(self, location: Location) -> Location:
         """The first line of the function around a line, which is its decorator's if it has one."""
         function = self._function(location)
-        if not isinstance(function, _FUNCTIONS[:2]) or location.function == "<lambda>":
+        if not isinstance(function, FUNCTIONS[:2]) or location.function == "<lambda>":
             return location
-        first = min(node.lineno for node in (function, *function.decorator_list))
-        return self._at(location.file, first, location.function)
+        return self._at(location.file, first_line(function), location.function)
 
     def loops_around(self, location: Location) -> list[Location]:
         """The loops around a line in its own function, outermost first."""
@@ -146,12 +155,12 @@ class Sources:
     def outside_reads(self, location: Location, *, whole_function: bool = False) -> list[ast.expr]:
         """What a line, or its function, reads from globals, closures and `self`."""
         function = self._function(location)
-        local = set(_names(function, ast.Store)) if isinstance(function, _FUNCTIONS) else set()
+        local = set(_names(function, ast.Store)) if isinstance(function, FUNCTIONS) else set()
         local |= {node.arg for node in ast.walk(function) if isinstance(node, ast.arg)}
-        everywhere = whole_function and isinstance(function, _FUNCTIONS)
-        parts = function.body if isinstance(function, _FUNCTIONS[:2]) else [function]
+        everywhere = whole_function and isinstance(function, FUNCTIONS)
+        parts = function.body if isinstance(function, FUNCTIONS[:2]) else [function]
         reads = (
-            r for part in parts for r in _reads(part) if everywhere or _covers(r, location.line)
+            r for part in parts for r in _reads(part) if everywhere or covers(r, location.line)
         )
         return [read for read in reads if _names(read, ast.Load)[0] not in local - {"self"}]
 

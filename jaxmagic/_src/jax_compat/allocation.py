@@ -11,9 +11,6 @@ _SHARDS_KEPT = "shards that were looked at stay listed in jax.live_arrays(), at 
 _REORDER = Private("jax._src.lib:xla_client.reorder_shards", lost=_SHARDS_KEPT)
 _REUSE = Private("jax._src.lib:xla_client.ArrayCopySemantics.REUSE_INPUT", lost=_SHARDS_KEPT)
 _SHARDS = Private("jax._src.array:ArrayImpl._arrays", lost=_SHARDS_KEPT)
-_FRAMES = Private(
-    "jax._src.lib:_jax.Traceback.frames", lost="the line that made an array is unknown"
-)
 _ASSIGNMENT = Private(
     "jax._src.lib:_jax.CompiledMemoryStats.serialized_buffer_assignment_proto",
     lost="the buffers at a program's peak are unknown",
@@ -51,13 +48,6 @@ def assignment(executable: Any) -> tuple[bytes, bytes] | None:
 def compiled_from(lowering: Any) -> Any:
     """The executable that a lowering has been compiled to, or None. Compiles nothing."""
     return getattr(lowering, "_executable", None)
-
-
-def made_at(traceback: Any) -> list[tuple[str, int, str]]:
-    """The file, line and function of each frame of an array's `traceback`, innermost first."""
-    if traceback is None or _FRAMES.get() is None:
-        return []
-    return [(frame.file_name, frame.line_num, frame.function_name) for frame in traceback.frames]
 
 
 def allocator_stats(device: Any) -> dict[str, int]:

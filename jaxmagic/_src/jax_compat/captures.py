@@ -11,9 +11,7 @@ from jax.extend import core
 
 from jaxmagic._src.jax_compat import origins
 from jaxmagic._src.jax_compat.allocation import backing
-
-# A function's file, first line and name.
-Definition = tuple[str, int, str]
+from jaxmagic._src.jax_compat.landmarks import Definition
 
 
 class Capture(NamedTuple):

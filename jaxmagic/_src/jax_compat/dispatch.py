@@ -10,11 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import jax
-
+from jaxmagic._src.jax_compat.landmarks import is_builtin_source
 from jaxmagic._src.jax_compat.private import Private
 
 _UNSEEN = "the programs that ran could not be inspected"
@@ -25,13 +23,6 @@ _CACHE_CLEARERS = (
     Private("jax._src.pjit:_cpp_pjit_cache_explicit_attributes.clear", lost=_UNSEEN),
     Private("jax._src.lib:_jax.PjitFunctionCache.clear_all", lost=_UNSEEN),
 )
-
-_JAX_FOLDER = str(Path(jax.__file__).parent / "_")[:-1]
-
-
-def is_builtin_source(func_src_info: str | None) -> bool:
-    """Whether JAX's description of a function, `name at file:line`, points into JAX itself."""
-    return _JAX_FOLDER in (func_src_info or "")
 
 
 @dataclass(eq=False)

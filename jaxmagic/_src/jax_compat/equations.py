@@ -7,13 +7,8 @@ from typing import Any
 import jax
 from jax.extend import source_info_util
 
-from jaxmagic._src.jax_compat.graphs import Body
-from jaxmagic._src.jax_compat.jit_frames import is_jax_file
-from jaxmagic._src.jax_compat.private import Private
-
-_RAW_FRAMES = Private(
-    "jax._src.lib:_jax.Traceback.raw_frames", lost="the line on which a NaN was born is unknown"
-)
+from jaxmagic._src.jax_compat.jaxprs import Body, is_literal
+from jaxmagic._src.jax_compat.landmarks import RAW_FRAMES, records_a_jaxpr
 
 Instruction = tuple[CodeType, int]
 
@@ -59,10 +54,6 @@ def compiled(body: Body) -> Callable[[Sequence[Any]], list[Any]]:
     return lambda values: program(list(body.consts), list(values))
 
 
-def is_literal(variable: Any) -> bool:
-    return hasattr(variable, "val")
-
-
 def instruction_of(equation: Any, is_user_file: Callable[[str], bool]) -> Instruction | None:
     """The innermost user instruction inside the traced function, or None in a library's jit."""
     return _innermost(equation.source_info.traceback, is_user_file, within_trace=True)
@@ -76,16 +67,12 @@ def current_instruction(is_user_file: Callable[[str], bool]) -> Instruction | No
 def _innermost(
     traceback: Any, is_user_file: Callable[[str], bool], *, within_trace: bool
 ) -> Instruction | None:
-    raw_frames = _RAW_FRAMES.get()
+    raw_frames = RAW_FRAMES.get()
     if raw_frames is None or traceback is None:
         return None
     for code, offset in zip(*raw_frames(traceback), strict=True):
         if is_user_file(code.co_filename):
             return code, offset
-        if (
-            within_trace
-            and code.co_name.startswith("trace_to_jaxpr")
-            and is_jax_file(code.co_filename)
-        ):
+        if within_trace and records_a_jaxpr(code):
             break
     return None

@@ -6,32 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxmagic._src.jax_compat import jaxprs
+from jaxmagic._src.jax_compat.jaxprs import Body
 from jaxmagic._src.jax_compat.origins import Locate, Origins, role_of
 from jaxmagic._src.jax_compat.work import work_of
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.summary import ArrayType, Graph, Node, Role
 
-_CHECKPOINTS = frozenset({"checkpoint", "remat", "remat2", "remat3"})
-_CALLS = _CHECKPOINTS | {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "shard_map"}
 _NO_ARRAY = ArrayType("token", (), 0)
 # What a literal operand comes from.
 _NOTHING = -1
-
-
-class Body(NamedTuple):
-    """A jaxpr's parts. Unlike a closed jaxpr, it need not hold the captured arrays."""
-
-    constvars: Sequence[Any]
-    consts: Sequence[Any]
-    invars: Sequence[Any]
-    eqns: Sequence[Any]
-    outvars: Sequence[Any]
-
-    @classmethod
-    def of(cls, jaxpr: Any) -> "Body":
-        inner = getattr(jaxpr, "jaxpr", jaxpr)
-        consts = getattr(jaxpr, "consts", ())
-        return cls(inner.constvars, consts, inner.invars, inner.eqns, inner.outvars)
 
 
 class _Scope(NamedTuple):
@@ -73,14 +57,13 @@ def _sources(variables: Sequence[Any], made: dict[int, int]) -> list[int]:
     return [made.get(id(variable), _NOTHING) for variable in variables]
 
 
-def _is_stacked(outer: Any, inner: Any) -> bool:
-    return len(getattr(outer.aval, "shape", ())) > len(getattr(inner.aval, "shape", ()))
+def _literals(equation: Any) -> list[object]:
+    return [np.asarray(v.val).tolist() for v in equation.invars if jaxprs.is_literal(v)]
 
 
 def _values(equation: Any) -> tuple[object, ...]:
-    literals = (np.asarray(v.val).tolist() for v in equation.invars if hasattr(v, "val"))
     settings = (v for v in equation.params.values() if _is_plain(v))
-    return (*literals, *settings)
+    return (*_literals(equation), *settings)
 
 
 def _is_plain(value: object) -> bool:
@@ -142,8 +125,8 @@ class _Builder:
         origin = self._origins.number(equation)
         stack, site = self._site(outer, origin)
         role = role_of(equation) if outer.role == "plain" else outer.role
-        checkpointed = outer.checkpointed or name in _CHECKPOINTS
-        if name in _CALLS or name in ("scan", "while", "cond"):
+        checkpointed = outer.checkpointed or name in jaxprs.CHECKPOINTS
+        if name in jaxprs.CALLS or name in ("shard_map", "scan", "while", "cond"):
             scope = _Scope(stack, site, role, outer.trips, checkpointed)
             if (outputs := self._nested(equation, sources, scope)) is not None:
                 return outputs
@@ -173,18 +156,13 @@ class _Builder:
         """The outputs of a call, loop or branch, or None if it has a form that we do not know."""
         name, params = equation.primitive.name, equation.params
         if self._values:
-            literals = [v.val for v in equation.invars if hasattr(v, "val")]
-            given = (*(np.asarray(v).tolist() for v in literals), params.get("length"))
+            given = (*_literals(equation), params.get("length"))
             self.add(Node(name, (), _NO_ARRAY, scope.stack, values=given))
         if name == "cond" and "branches" in params:
             return self._cond(equation, sources, scope)
         if name == "while" and "body_jaxpr" in params:
             return self._while(equation, sources, scope)
-        inner = params.get("jaxpr", params.get("call_jaxpr"))
-        if inner is None:
-            return None
-        body = Body.of(inner)
-        if (len(body.invars), len(body.outvars)) != (len(sources), len(equation.outvars)):
+        if (body := jaxprs.body_of(equation)) is None:
             return None
         if name == "scan":
             return self._scan(equation, body, sources, scope)
@@ -205,12 +183,10 @@ class _Builder:
             self.nodes[carry] = node._replace(inputs=_real([*node.inputs, result, *also]))
 
     def _scan(self, equation: Any, body: Body, sources: list[int], scope: _Scope) -> list[int]:
-        # The parameters that count a scan's operands differ between versions; the shapes do not.
-        count = len(body.outvars) - sum(map(_is_stacked, equation.outvars, body.outvars))
-        end = len(sources) - sum(map(_is_stacked, equation.invars, body.invars))
-        carries = self._carries(sources[end - count : end], equation, scope)
+        part = jaxprs.scan_operands(equation, body)
+        count, carries = part.carries, self._carries(sources[part.carry], equation, scope)
         inside = scope._replace(trips=scope.trips * int(equation.params.get("length", 1)))
-        results = self.open(body, [*sources[: end - count], *carries, *sources[end:]], inside)
+        results = self.open(body, [*sources[part.consts], *carries, *sources[part.stacked]], inside)
         self._close(carries, results)
         stacked = []
         for result, variable in zip(results[count:], equation.outvars[count:], strict=True):
@@ -219,13 +195,11 @@ class _Builder:
         return carries + stacked
 
     def _while(self, equation: Any, sources: list[int], scope: _Scope) -> list[int]:
-        test, body = Body.of(equation.params["cond_jaxpr"]), Body.of(equation.params["body_jaxpr"])
-        start = len(sources) - len(equation.outvars)
-        split = len(test.invars) - len(equation.outvars)
-        carries = self._carries(sources[start:], equation, scope)
-        decision = self.open(test, [*sources[:split], *carries], scope)
+        test, body, part = jaxprs.while_parts(equation)
+        carries = self._carries(sources[part.carry], equation, scope)
+        decision = self.open(test, [*sources[part.test_consts], *carries], scope)
         marker = self.add(Node("while", _real(decision), _NO_ARRAY, scope.stack, scope.role))
-        self._close(carries, self.open(body, [*sources[split:start], *carries], scope), [marker])
+        self._close(carries, self.open(body, [*sources[part.consts], *carries], scope), [marker])
         return carries
 
     def _cond(self, equation: Any, sources: list[int], scope: _Scope) -> list[int]:

@@ -13,15 +13,12 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, Literal
 
-import jax
+from jaxmagic._src.jax_compat.landmarks import JAX_FOLDER, is_jax_file, wrapper_of
 
 Style = Literal["jit", "equinox", "nnx", "pmap", "loop"]
 ReadVariables = Callable[[FrameType], Mapping[str, Any]]
 
-JAX_FOLDER = jax.__file__.removesuffix("__init__.py")
 _CONTROL_FLOW = JAX_FOLDER + os.sep.join(("_src", "lax", "control_flow"))  # noqa: PTH118
-_EQUINOX = os.sep.join(("equinox", "_jit.py"))  # noqa: PTH118
-_NNX = os.sep.join(("nnx", "transforms", "compilation.py"))  # noqa: PTH118
 
 LOOP_PRIMITIVES = ("scan", "while", "cond")
 # The parameters of each function that hold the user's functions, and those that hold the data.
@@ -115,14 +112,9 @@ def code_of(layer: Any) -> CodeType | None:
     return code if isinstance(code, CodeType) else None
 
 
-def is_jax_file(file: str) -> bool:
-    return file.startswith(JAX_FOLDER)
-
-
 def is_plumbing(frame: FrameType) -> bool:
     """Whether the frame only carries a call on to JAX."""
-    file = frame.f_code.co_filename
-    return is_jax_file(file) or file.endswith((_EQUINOX, _NNX))
+    return is_jax_file(frame.f_code.co_filename) or wrapper_of(frame.f_code) is not None
 
 
 def is_backward(frames: Sequence[FrameType]) -> bool:
@@ -200,14 +192,14 @@ def _outer_call(call: JitCall, frames: Sequence[FrameType], read: ReadVariables)
 
 def wrapper_call(frame: FrameType, read: ReadVariables) -> JitCall | None:
     """The call that this frame of `eqx.filter_jit` or `nnx.jit` was given."""
-    file, name = frame.f_code.co_filename, frame.f_code.co_name
-    if file.endswith(_EQUINOX) and name == "_call":
+    library, name = wrapper_of(frame.f_code), frame.f_code.co_name
+    if library == "eqx.filter_jit" and name == "_call":
         given = read(frame)
         wrapper = given["jit_wrapper"]
         options = repr((wrapper.donate_first, wrapper.donate_rest))
         function = wrapper.__wrapped__
         return JitCall("equinox", (function,), given["args"], given["kwargs"], options=options)
-    if file.endswith(_NNX) and name == "__call__":
+    if library == "nnx.jit" and name == "__call__":
         given = read(frame)
         if function := getattr(given["self"], "fun", None):
             return JitCall("nnx", (function,), given["args"], given["kwargs"])

@@ -1,32 +1,18 @@
 """Where an equation or a call came from, as JAX's tracebacks and own frames tell."""
 
-import os
-import re
 from collections.abc import Callable, Collection
-from pathlib import Path
 from types import CodeType
 from typing import Any, NamedTuple
 
 import jax
 
-from jaxmagic._src.jax_compat.private import Private
+from jaxmagic._src.jax_compat import landmarks
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.summary import Role, Wrapper
 
 Locate = Callable[[str, int, str | None], Location | None]
 
-_RAW_FRAMES = Private(
-    "jax._src.lib:_jax.Traceback.raw_frames", lost="findings cannot name lines inside a jit"
-)
-_JAX_FOLDER = str(Path(jax.__file__).parent) + os.sep
-_FUNCTION = re.compile(r"(.*?) at (.*):(\d+)")
-# Before JAX 0.8 an equation's traceback goes on past these, to the callers of the first trace.
-_TRACERS = frozenset({"trace_to_jaxpr_dynamic", "trace_to_jaxpr"})
 _DIFFERENTIATORS = frozenset({"vjp", "_vjp", "linearize"})
-_WRAPPERS: dict[str, Wrapper] = {
-    str(Path("flax", "nnx", "transforms", "compilation.py")): "nnx.jit",
-    str(Path("equinox", "_jit.py")): "eqx.filter_jit",
-}
 
 
 class Origin(NamedTuple):
@@ -40,7 +26,7 @@ class Origins:
 
     def __init__(self, locate: Locate) -> None:
         self._locate = locate
-        self._raw_frames = _RAW_FRAMES.get()
+        self._raw_frames = landmarks.RAW_FRAMES.get()
         self._numbers: dict[Any, int] = {None: 0}
         self._locations: dict[tuple[int, int], Location | None] = {}
         self.found = [Origin((), False)]
@@ -58,8 +44,9 @@ class Origins:
         in_cond = left_jax = False
         for code, offset in zip(*self._raw_frames(traceback), strict=True):
             file = code.co_filename
-            if file.startswith(_JAX_FOLDER):
-                if code.co_name in _TRACERS:
+            if landmarks.is_jax_file(file):
+                # Before JAX 0.8 a traceback goes on from there, to the callers of the first trace.
+                if landmarks.records_a_jaxpr(code):
                     break
                 in_cond |= not (frames or left_jax) and file.endswith("conditionals.py")
             elif location := self._location(code, offset):
@@ -71,8 +58,8 @@ class Origins:
     def _location(self, code: CodeType, offset: int) -> Location | None:
         key = id(code), offset
         if key not in self._locations:
-            line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
-            self._locations[key] = self._locate(code.co_filename, line or 0, code.co_qualname)
+            line = landmarks.line_at(code, offset)
+            self._locations[key] = self._locate(code.co_filename, line, code.co_qualname)
         return self._locations[key]
 
 
@@ -83,10 +70,9 @@ def role_of(equation: Any) -> Role:
     return "plain"
 
 
-def definition_of(debug_info: Any) -> tuple[str, int, str] | None:
+def definition_of(debug_info: Any) -> landmarks.Definition | None:
     """The file, first line and name of a traced function."""
-    found = _FUNCTION.fullmatch(debug_info.func_src_info or "")
-    return (found[2], int(found[3]), found[1]) if found else None
+    return landmarks.definition_in(debug_info.func_src_info)
 
 
 class Surroundings(NamedTuple):
@@ -96,15 +82,13 @@ class Surroundings(NamedTuple):
 
 
 def _in_jax(codes: list[CodeType], names: Collection[str]) -> bool:
-    return any(c.co_name in names and c.co_filename.startswith(_JAX_FOLDER) for c in codes)
+    return any(c.co_name in names and landmarks.is_jax_file(c.co_filename) for c in codes)
 
 
 def surroundings(below: list[CodeType], above: list[CodeType]) -> Surroundings:
     """What the libraries are doing at a launch, below the user's innermost frame and above it."""
-    files = {code.co_filename for code in below}
-    wrappers = (name for end, name in _WRAPPERS.items() for file in files if file.endswith(end))
     return Surroundings(
-        wrapper=next(wrappers, None),
+        wrapper=next(filter(None, map(landmarks.wrapper_of, below)), None),
         under_grad=_in_jax(below + above, _DIFFERENTIATORS),
         under_batched_cond=_in_jax(below, ["_cond_batching_rule"]),
     )

@@ -13,14 +13,14 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxmagic._src.jax_compat import waits
+from jaxmagic._src.jax_compat.allocation import backing
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.jax_compat.private import Private
 
 _LOST = "only the first program of a call was traced"
 _RESULT_HANDLER = Private("jax._src.interpreters.pxla:global_aval_to_result_handler", lost=_LOST)
 _PHYSICAL_TYPE = Private("jax._src.core:physical_aval", lost=_LOST)
-_WAIT = Private("jax._src.array:ArrayImpl.block_until_ready", lost=_LOST)
-_WAIT_FOR_ALL = Private("jax._src.lib:xla_client.batched_block_until_ready", lost=_LOST)
 
 
 def available() -> bool:
@@ -43,10 +43,10 @@ class Placeholders:
         return len(self._alive)
 
     def __contains__(self, value: object) -> bool:
-        return self._alive.get(id(_data(value))) is _data(value)
+        return self._alive.get(id(backing(value))) is backing(value)
 
     def name(self, value: object) -> str | None:
-        return self._names[id(_data(value))] if value in self else None
+        return self._names[id(backing(value))] if value in self else None
 
     def make(self, aval: Any, sharding: Any, committed: bool, name: str | None) -> Any:
         if aval.dtype == jax.dtypes.float0:
@@ -57,7 +57,7 @@ class Placeholders:
         shards = [jax.device_put(seed, device) for device in devices]
         array = _RESULT_HANDLER.get()(aval, sharding, committed)(shards)
         array.delete()
-        data = _data(array)
+        data = backing(array)
         self._alive[id(data)], self._names[id(data)] = data, name
         return array
 
@@ -97,13 +97,8 @@ class Placeholders:
         def many(wait: Callable[[Any], Any]) -> Callable[[Any], Any]:
             return lambda arrays: wait([array for array in arrays if array not in self])
 
-        with _WAIT.patched(one), _WAIT_FOR_ALL.patched(many):
+        with waits.BLOCK.patched(one), waits.BLOCK_ALL.patched(many):
             yield
-
-
-def _data(value: object) -> Any:
-    """A typed key wraps an array, which JAX unwraps and wraps anew as it goes."""
-    return getattr(value, "_base_array", value)
 
 
 def _default_sharding() -> Any:

@@ -1,9 +1,8 @@
 """One program's stages, whether it was caught on its way to the device or built ahead of time."""
 
-import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -11,7 +10,9 @@ from typing import Any
 import jax
 from jax import export
 
-from jaxmagic._src.jax_compat.dispatch import ProgramCall, is_builtin_source
+from jaxmagic._src.jax_compat import side_compiles
+from jaxmagic._src.jax_compat.dispatch import ProgramCall
+from jaxmagic._src.jax_compat.landmarks import records_a_jaxpr
 from jaxmagic._src.jax_compat.private import Private
 
 _NO_LOWERING = "the StableHLO of a call could not be read"
@@ -23,10 +24,6 @@ _LOWERING_OF = Private("jax.stages:Lowered._lowering", lost=_NO_LOWERING)
 _EXECUTABLE_OF = Private("jax.stages:Compiled._executable", lost="inputs are unnamed in the HLO")
 _COMPILED_CALL = Private(
     "jax.stages:Compiled.__call__", lost="calls of `Compiled` objects were not seen"
-)
-_CACHE_THRESHOLD = Private(
-    "jax._src.config:persistent_cache_min_compile_time_secs",
-    lost="the program may have been written to your compilation cache",
 )
 
 _LIBRARIES = ("flax.nnx.transforms.", "equinox._jit", "equinox._compile_utils")
@@ -54,7 +51,7 @@ class Stages:
     def compile(self) -> None:
         """Compile as the real call would, so that it finds the work done, but write no file."""
         if self.executable is None and self.lowering is not None:
-            with _no_cache_writes():
+            with side_compiles.unsaved():
                 self.executable = self.lowering.compile()
 
     def stablehlo(self, *, locations: bool) -> str:
@@ -100,19 +97,9 @@ class DryCall(ProgramCall):
         return self.built
 
 
-def _no_cache_writes() -> AbstractContextManager[object]:
-    threshold = _CACHE_THRESHOLD.get()
-    return nullcontext() if threshold is None else threshold(math.inf)
-
-
 def is_tracing(frames: Iterable[FrameType]) -> bool:
     """Whether one of these frames is JAX recording a jaxpr, as around a compile-time constant."""
-    return any(
-        frame.f_code.co_name
-        in ("trace_to_jaxpr", "trace_to_jaxpr_dynamic", "trace_to_jaxpr_nocache")
-        and is_builtin_source(frame.f_code.co_filename)
-        for frame in frames
-    )
+    return any(records_a_jaxpr(frame.f_code) for frame in frames)
 
 
 def of_call(call: ProgramCall) -> Stages:

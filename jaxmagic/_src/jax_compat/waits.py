@@ -8,11 +8,9 @@ from typing import Any
 
 from jaxmagic._src.jax_compat.private import Private
 
-_LOST = "some waits for the device count as Python time"
-_BLOCKS = (
-    Private("jax._src.array:ArrayImpl.block_until_ready", lost=_LOST),
-    Private("jax._src.lib:xla_client.batched_block_until_ready", lost=_LOST),
-)
+_LOST = "some waits for the device go unseen: they count as Python time, or stop a trace"
+BLOCK = Private("jax._src.array:ArrayImpl.block_until_ready", lost=_LOST)
+BLOCK_ALL = Private("jax._src.lib:xla_client.batched_block_until_ready", lost=_LOST)
 _READS = (
     Private("jax._src.array:ArrayImpl.item", lost=_LOST),
     Private("jax._src.array:ArrayImpl._value", lost=_LOST),
@@ -41,7 +39,7 @@ def _wrap(around: Around, reads: bool, original: Any) -> Any:
 def wrapped(around: Around) -> Iterator[None]:
     """Send every thread's waits through `around`. One wait may contain another."""
     with ExitStack() as stack:
-        for name in _BLOCKS:
+        for name in (BLOCK, BLOCK_ALL):
             stack.enter_context(name.patched(partial(_wrap, around, False)))
         for name in (*_READS, _BUFFER) if SEES_NUMPY else _READS:
             stack.enter_context(name.patched(partial(_wrap, around, True)))

@@ -6,8 +6,6 @@ Nesting `shell.run_cell` would report a failed cell as a success, and number it 
 import ast
 import inspect
 import re
-import sys
-from types import FrameType
 from typing import Any
 
 from jaxmagic._src.measure import sources
@@ -15,16 +13,9 @@ from jaxmagic._src.measure.statement import Statement
 from jaxmagic._src.model.errors import Error
 
 
-def _calling_frame() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not sources.is_user_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
-
-
 def position(shell: Any) -> tuple[int, int]:
     """The number of the cell that holds the running magic, and the magic's line in it."""
-    frame = _calling_frame()
+    frame = sources.user_frame()
     named = frame and re.fullmatch(r"In\[(\d+)\]", sources.label(frame.f_code.co_filename))
     running = shell.displayhook.exec_result
     # `shell.execution_count` is one ahead here on IPython 9.

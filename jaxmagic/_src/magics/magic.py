@@ -56,6 +56,11 @@ class Magic(Configurable):
     def unload(self, shell: Any) -> None:
         """Remove what the magic has left in the shell on purpose, as the extension unloads."""
 
+    @property
+    def line_is_blank(self) -> bool:
+        """Whether nothing but a comment follows the flags."""
+        return self.line.strip()[:1] in ("", "#")
+
     def parse(self, text: str, *, below: int = 0) -> Statement:
         """Any code in the magic, which starts `below` lines under the magic's own line."""
         return cell.statement(self.shell, text, self.namespace, below=below)
@@ -66,7 +71,7 @@ class Magic(Configurable):
             if not self.line.strip():
                 raise self.misuse("there is no code to run")
             return self.parse(self.line)
-        if self.line.strip() and not self.line.startswith("#"):
+        if not self.line_is_blank:
             raise self.misuse(f"`{self.line.strip()}` is no flag: code goes on the lines below")
         return self.parse(self.body, below=1)
 

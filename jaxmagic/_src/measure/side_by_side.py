@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from jaxmagic._src.advice.wording import listed
 from jaxmagic._src.comparison import sides, verdict
 from jaxmagic._src.comparison.agreement import agreement
 from jaxmagic._src.comparison.fairness import Entrant, unfair
@@ -206,7 +207,7 @@ def _noise(entrants: Sequence[Entrant]) -> Iterator[Finding]:
         yield Finding(
             code="noisy",
             severity="note",
-            message=f"Times vary widely: the middle half spans {side_effects.listed(spreads)}.",
+            message=f"Times vary widely: the middle half spans {listed(spreads)}.",
             fix="Stop other work on the machine, or take more rounds with `-r`.",
         )
 

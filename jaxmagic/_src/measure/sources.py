@@ -6,7 +6,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -65,21 +65,48 @@ def locate(file: str, line: int, function: str | None = None) -> Location | None
     return Location(label(file), line, function, text or None)
 
 
+def locate_frame(frame: FrameType) -> Location | None:
+    return locate(frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_qualname)
+
+
+def first_located(places: Iterable[tuple[str, int, str | None]]) -> Location | None:
+    """The first that is the user's of some files, lines and functions."""
+    return next(filter(None, (locate(*place) for place in places)), None)
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame, then its callers."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def user_frame() -> FrameType | None:
+    """The innermost of the user's frames on this thread."""
+    return next((f for f in outwards(sys._getframe(1)) if is_user_file(f.f_code.co_filename)), None)
+
+
 def user_stack(frame: FrameType | None) -> tuple[Location, ...]:
     """The user's frames from `frame` outwards, listed outermost first."""
-    stack = []
-    while frame is not None:
-        code = frame.f_code
-        if location := locate(code.co_filename, frame.f_lineno or 0, code.co_qualname):
-            stack.append(location)
-        frame = frame.f_back
-    return tuple(reversed(stack))
+    return tuple(filter(None, map(locate_frame, outwards(frame))))[::-1]
 
 
 def caller() -> Location | None:
     """The innermost user line on this thread's stack."""
-    stack = user_stack(sys._getframe())
-    return stack[-1] if stack else None
+    return next(filter(None, map(locate_frame, outwards(sys._getframe(1)))), None)
+
+
+def entries(traceback: TracebackType | None) -> Iterator[TracebackType]:
+    """A traceback's entries, outermost first."""
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def raised_at(error: BaseException) -> Location | None:
+    """The innermost of the user's lines that an error passed."""
+    places = [(e.tb_frame.f_code, e.tb_lineno or 0) for e in entries(error.__traceback__)]
+    return first_located((code.co_filename, line, code.co_qualname) for code, line in places[::-1])
 
 
 def texts(files: Iterable[str]) -> dict[str, str]:
@@ -101,21 +128,23 @@ def texts(files: Iterable[str]) -> dict[str, str]:
     }
 
 
-def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """The traceback as it would be without the magic. One with no user frame is ours, and stays."""
-    entries = []
-    entry = traceback
-    while entry is not None:
-        entries.append(entry)
-        entry = entry.tb_next
-    files = [entry.tb_frame.f_code.co_filename for entry in entries]
-    first = next((i for i, file in enumerate(files) if is_user_file(file)), None)
-    if first is None:
-        return traceback
+def without_frames(
+    traceback: TracebackType | None, unwanted: Callable[[str], bool]
+) -> TracebackType | None:
+    """A copy of the traceback without the frames of some files."""
     kept = None
-    for entry, file in reversed(list(zip(entries, files, strict=True))[first:]):
-        if not file.startswith(OWN_FOLDER):
+    for entry in reversed(list(entries(traceback))):
+        code = entry.tb_frame.f_code
+        if not unwanted(code.co_filename):
             # An interrupt can land on an instruction that has no line.
-            line = entry.tb_lineno or entry.tb_frame.f_code.co_firstlineno
+            line = entry.tb_lineno or code.co_firstlineno
             kept = TracebackType(kept, entry.tb_frame, entry.tb_lasti, line)
     return kept
+
+
+def without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback as it would be without the magic. One with no user frame is ours, and stays."""
+    for entry in entries(traceback):
+        if is_user_file(entry.tb_frame.f_code.co_filename):
+            return without_frames(entry, lambda file: file.startswith(OWN_FOLDER))
+    return traceback

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 from jaxmagic._src.advice.memory import Shortage, is_out_of_memory
-from jaxmagic._src.measure.memory.planned import _dtype_name, peak_buffers
+from jaxmagic._src.measure.memory.planned import dtype_name, peak_buffers
 
 X = jax.ShapeDtypeStruct((256, 256), jnp.float32)
 
@@ -60,7 +60,7 @@ def test_the_buffers_at_the_peak_nearly_fill_what_xla_reserves(function):
     ],
 )
 def test_types_are_spelled_as_in_numpy(hlo, name):
-    assert _dtype_name(hlo) == name
+    assert dtype_name(hlo) == name
 
 
 @pytest.mark.pure

@@ -21,6 +21,6 @@ class JaxInfo(Magic):
     forms = "line"
 
     def run(self) -> None:
-        if self.line.strip()[:1] not in ("", "#"):
+        if not self.line_is_blank:
             raise self.misuse(f"`{self.line.strip()}` is no flag, and there is no code to give")
         self.show(info())

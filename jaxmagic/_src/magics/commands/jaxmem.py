@@ -48,7 +48,7 @@ class JaxMem(JitSwitch):
     def run(self) -> object:
         __tracebackhide__ = True
         require("jax")
-        has_code = self.body is not None or self.line.strip()[:1] not in ("", "#")
+        has_code = self.body is not None or not self.line_is_blank
         if has_code and self.release:
             raise self.misuse("`--release` takes no code")
         if has_code:

@@ -42,7 +42,7 @@ class JaxProf(JitSwitch, ProfilingMagic):
     def _open(self, path: str) -> None:
         from jaxmagic._src.api.loading import load
 
-        has_code = self.line.strip()[:1] not in ("", "#") or (self.body or "").strip()
+        has_code = not self.line_is_blank or (self.body or "").strip()
         if has_code or self.warmup or self.dump or self.disable_jit:
             raise self.misuse("`--load PATH` runs nothing, so it takes no code and no flag for it")
         self.show(load(path))

@@ -54,7 +54,7 @@ class TorchProf(ProfilingMagic):
         self.presentation()
         if self.body is not None:
             if self._is_pasted(self.body):
-                if self.line.strip() and not self.line.startswith("#"):
+                if not self.line_is_blank:
                     raise self.misuse(f"`{self.line.strip()}` is no flag")
                 # The magic's own line counts, so that errors have the editor's line numbers.
                 return self._convert("\n" + self.body, "the cell")

@@ -5,8 +5,8 @@ from collections import deque
 from types import FrameType
 
 from jaxmagic._src.jax_compat import jit_frames
-from jaxmagic._src.jax_compat.dispatch import is_builtin_source
 from jaxmagic._src.jax_compat.jit_frames import JitCall
+from jaxmagic._src.jax_compat.landmarks import is_builtin_source
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles.history import History, definition
 from jaxmagic._src.measure.compiles.log import Entry

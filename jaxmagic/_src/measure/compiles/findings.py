@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxmagic._src.jax_compat.cache_keys import OTHER_SETTINGS
+from jaxmagic._src.jax_compat.landmarks import made_at
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles import causes, uses
 from jaxmagic._src.measure.compiles.causes import Verdict
@@ -211,7 +212,7 @@ def _locations(repeats: Repeats) -> tuple[Location, ...]:
     code, first = repeats.function.definition, next(iter(repeats.changes), None)
     defined = code and sources.locate(code.co_filename, code.co_firstlineno, code.co_qualname)
     called = repeats.entries[0].location
-    order = [_made_at(first.origin) if first else None, called, defined]
+    order = [sources.first_located(made_at(first.origin)) if first else None, called, defined]
     site, arguments = repeats.entries[0].site, [*repeats.sightings[0].version.signature.arguments]
     if site and first and not order[0] and first.cause == "shape" and first.path in arguments:
         position = arguments.index(first.path)
@@ -224,9 +225,3 @@ def _locations(repeats: Repeats) -> tuple[Location, ...]:
     for location in filter(None, order):
         lines.setdefault(str(location), location)
     return tuple(lines.values())
-
-
-def _made_at(origin: Any) -> Location | None:
-    frames = origin.frames if origin else ()
-    places = (sources.locate(f.file_name, f.line_num, f.function_name) for f in frames)
-    return next(filter(None, places), None)

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 from jaxmagic._src.jax_compat import cache_keys
+from jaxmagic._src.jax_compat.jaxpr_text import nested
 from jaxmagic._src.jax_compat.jit_frames import JitCall, Style, code_of, layers
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles.signature import Signature, describe_call, describe_static
@@ -164,11 +165,8 @@ def _outline(jaxpr: Any) -> int:
     steps: list[Hashable] = []
     for eqn in jaxpr.eqns:
         steps += (eqn.primitive.name, *(getattr(v.aval, "shape", None) for v in eqn.outvars))
+        steps += map(_outline, nested(eqn))
         for value in eqn.params.values():
-            for item in value if type(value) is tuple else (value,):
-                inner = getattr(item, "jaxpr", item)
-                if hasattr(inner, "eqns"):
-                    steps.append(_outline(inner))
-                elif isinstance(item, int | float | str):
-                    steps.append(item)
+            items = value if type(value) is tuple else (value,)
+            steps += (item for item in items if isinstance(item, int | float | str))
     return hash(tuple(steps))

@@ -4,6 +4,7 @@ import ast
 import re
 from types import CodeType
 
+from jaxmagic._src.advice.source import FUNCTIONS, covers, first_line
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.diagnosis import syntax
 from jaxmagic._src.model.record import Location
@@ -27,10 +28,10 @@ def only_computes_with(code: CodeType, path: str) -> bool:
 
 
 def _defines(node: ast.AST, code: CodeType) -> bool:
-    if not isinstance(node, syntax.FUNCTIONS):
+    if not isinstance(node, FUNCTIONS):
         return False
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    return first == code.co_firstlineno and getattr(node, "name", "<lambda>") == code.co_name
+    name = getattr(node, "name", "<lambda>")
+    return first_line(node) == code.co_firstlineno and name == code.co_name
 
 
 def _reads(node: ast.AST, name: str) -> bool:
@@ -62,7 +63,7 @@ def _escapes(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
 def collection_behind(file: str, line: int, function: str, position: int) -> Location | None:
     """For `f(item) for item in data`, the line that made `data`. A NumPy array cannot tell."""
     tree = syntax.tree_of(file)
-    around = [n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.expr) and _covers(n, line)]
+    around = [n for n in ast.walk(tree) if isinstance(n, ast.stmt | ast.expr) and covers(n, line)]
     calls = (n for n in around if isinstance(n, ast.Call) and _reads(n.func, function))
     items = {ast.unparse(call.args[position]) for call in calls if call.args[position:]}
     loops = [loop for node in around for loop in getattr(node, "generators", [node])]
@@ -73,7 +74,7 @@ def collection_behind(file: str, line: int, function: str, position: int) -> Loc
         and isinstance(loop.iter, ast.Name)
         and ast.unparse(loop.target) in items
     ]
-    if not names or any(isinstance(node, syntax.FUNCTIONS) for node in around):
+    if not names or any(isinstance(node, FUNCTIONS) for node in around):
         return None
     for other in dict.fromkeys([file, *syntax.cells()]):
         for statement in reversed(syntax.tree_of(other).body):
@@ -81,7 +82,3 @@ def collection_behind(file: str, line: int, function: str, position: int) -> Loc
             if names[-1] in targets and (other != file or statement.lineno < line):
                 return sources.locate(other, statement.lineno, "<module>")
     return None
-
-
-def _covers(node: ast.stmt | ast.expr, line: int) -> bool:
-    return node.lineno <= line <= (node.end_lineno or node.lineno)

@@ -9,14 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmagic._src.advice import wording
 from jaxmagic._src.jax_compat import tracers
 from jaxmagic._src.jax_compat.cache_keys import beneath_transformations
-from jaxmagic._src.jax_compat.jit_frames import JitCall, is_jax_file
+from jaxmagic._src.jax_compat.jit_frames import JitCall
+from jaxmagic._src.jax_compat.landmarks import is_jax_file
 from jaxmagic._src.measure.diagnosis.failure import Failure, name_of
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, reads
 from jaxmagic._src.measure.names import names_of
 
-_NAMES_SHOWN = 3
 _KEYWORD = re.compile(r"^\w+\['(\w+)'\]")
 _LOOP_NAMES = {"while_body": "while_loop", "while_cond": "while_loop"}
 
@@ -69,10 +70,7 @@ class Dependence:
 
 
 def listed(names: Sequence[str]) -> str:
-    shown = [f"`{name}`" for name in names[:_NAMES_SHOWN]]
-    if len(names) > len(shown):
-        shown.append(f"{len(names) - len(shown):,} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    return wording.listed([f"`{name}`" for name in names])
 
 
 def are_whole(call: JitCall, paths: Sequence[str]) -> bool:

@@ -12,6 +12,7 @@ import jax
 
 from jaxmagic._src.jax_compat import jit_frames
 from jaxmagic._src.jax_compat.jit_frames import JitCall
+from jaxmagic._src.jax_compat.landmarks import is_jax_file
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles.history import definition
 from jaxmagic._src.measure.diagnosis import syntax
@@ -132,27 +133,20 @@ class Failure:
         )
 
 
-def _entries(error: BaseException) -> Iterator[tuple[FrameType, int, int]]:
-    entry = error.__traceback__
-    while entry is not None:
-        yield entry.tb_frame, entry.tb_lasti, entry.tb_lineno or 0
-        entry = entry.tb_next
-
-
 def _steps(error: BaseException) -> Iterator[Step]:
-    for frame, offset, line in _entries(error):
-        code = frame.f_code
-        if location := sources.locate(code.co_filename, line, code.co_qualname):
-            yield Step(frame, offset, location)
+    for entry in sources.entries(error.__traceback__):
+        code = entry.tb_frame.f_code
+        if location := sources.locate(code.co_filename, entry.tb_lineno or 0, code.co_qualname):
+            yield Step(entry.tb_frame, entry.tb_lasti, location)
 
 
 def _frames(error: BaseException) -> Iterator[FrameType]:
     """JAX drops its own frames from a traceback, but each frame still knows its caller."""
-    listed = [frame for frame, _, _ in _entries(error)]
+    listed = [entry.tb_frame for entry in sources.entries(error.__traceback__)]
     if error.__context__ is not None:
-        inner = [frame for frame, _, _ in _entries(error.__context__)]
+        inner = [entry.tb_frame for entry in sources.entries(error.__context__.__traceback__)]
         # JAX caught this one itself, and raised the error in its place.
-        if inner and all(jit_frames.is_jax_file(f.f_code.co_filename) for f in inner):
+        if inner and all(is_jax_file(f.f_code.co_filename) for f in inner):
             listed += inner
     seen = set(listed[:1])
     yield from listed[:1]

@@ -3,6 +3,7 @@
 import ast
 from dataclasses import replace
 
+from jaxmagic._src.jax_compat.landmarks import line_at
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.diagnosis import syntax
 from jaxmagic._src.measure.diagnosis.nan_marks import Birth
@@ -120,5 +121,4 @@ def _location(birth: Birth) -> Location | None:
     if birth.place.instruction is None:
         return None
     code, offset = birth.place.instruction
-    line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
-    return sources.locate(code.co_filename, line or 0, code.co_qualname)
+    return sources.locate(code.co_filename, line_at(code, offset), code.co_qualname)

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmagic._src.jax_compat import equations, origins
-from jaxmagic._src.jax_compat.graphs import Body
+from jaxmagic._src.jax_compat import equations, jaxprs, origins
+from jaxmagic._src.jax_compat.jaxprs import Body
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.diagnosis.nan_marks import (
     Birth,
@@ -26,15 +26,6 @@ from jaxmagic._src.measure.diagnosis.nan_marks import (
     on_host,
 )
 
-_CALLS = (
-    "jit",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "checkpoint",
-    "remat",
-    "remat2",
-)
 _MOST_SUSPECTS = 4
 
 
@@ -76,7 +67,7 @@ class Replay:
         last_use |= dict.fromkeys(map(id, body.outvars), -1)
 
         def read(variable: Any, at: Place) -> Value:
-            literal = equations.is_literal(variable)
+            literal = jaxprs.is_literal(variable)
             return self.marked(variable.val, "given", at, "") if literal else known[variable]
 
         for number, equation in enumerate(body.eqns):
@@ -87,14 +78,14 @@ class Replay:
             outputs = self._equation(equation, [read(v, at) for v in equation.invars], at)
             known.update(zip(equation.outvars, outputs, strict=True))
             for variable in equation.invars:
-                if last_use[id(variable)] == number and not equations.is_literal(variable):
+                if last_use[id(variable)] == number and not jaxprs.is_literal(variable):
                     known.pop(variable, None)
         return [read(variable, place) for variable in body.outvars]
 
     def _equation(self, equation: Any, inputs: list[Value], at: Place) -> list[Value]:
         name, params = equation.primitive.name, equation.params
-        if name in _CALLS and (inner := params.get("jaxpr", params.get("call_jaxpr"))) is not None:
-            return self.run(Body.of(inner), inputs, at)
+        if name in jaxprs.CALLS and (body := jaxprs.body_of(equation)) is not None:
+            return self.run(body, inputs, at)
         if name == "cond":
             return self.run(Body.of(params["branches"][int(inputs[0].array)]), inputs[1:], at)
         if name == "while":
@@ -194,27 +185,24 @@ class Replay:
         return values
 
     def _while(self, equation: Any, inputs: list[Value], at: Place) -> list[Value]:
-        test, body = (Body.of(equation.params[key]) for key in ("cond_jaxpr", "body_jaxpr"))
-        count = len(equation.outvars)
-        split, start = len(test.invars) - count, len(inputs) - count
-        carry = inputs[start:]
+        test, body, part = jaxprs.while_parts(equation)
+        carry = inputs[part.carry]
         while True:
-            (going,) = self._step(test, [*inputs[:split], *carry], at, equation.effects)
+            (going,) = self._step(test, [*inputs[part.test_consts], *carry], at, equation.effects)
             if np.ndim(going.array):  # Under vmap, each example has its own number of trips.
                 raise NotReplayable
             if not going.array:
                 return carry
-            carry = self._step(body, [*inputs[split:start], *carry], at, equation.effects)
+            carry = self._step(body, [*inputs[part.consts], *carry], at, equation.effects)
 
     def _scan(self, equation: Any, inputs: list[Value], at: Place) -> list[Value]:
         body, length = Body.of(equation.params["jaxpr"]), equation.params["length"]
-        count = len(body.outvars) - _stacked(equation.outvars, body.outvars)
-        end = len(inputs) - _stacked(equation.invars, body.invars)
-        consts, carry = inputs[: end - count], inputs[end - count : end]
+        part = jaxprs.scan_operands(equation, body)
+        count, consts, carry = part.carries, inputs[part.consts], inputs[part.carry]
         rows: list[list[Value]] = []
         backwards = equation.params["reverse"]
         for trip in reversed(range(length)) if backwards else range(length):
-            items = [_row(value, trip) for value in inputs[end:]]
+            items = [_row(value, trip) for value in inputs[part.stacked]]
             outputs = self._step(body, [*consts, *carry, *items], at, equation.effects)
             carry = outputs[:count]
             rows.append(outputs[count:])
@@ -250,10 +238,6 @@ def _at(inputs: Sequence[Value], where: NDArray[np.bool_]) -> tuple[Any, ...]:
         return tuple(np.broadcast_to(h, where.shape)[index].item() for h in hosts if h is not None)
     except ValueError:
         return ()
-
-
-def _stacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-    return sum(a.aval.ndim > b.aval.ndim for a, b in zip(outer, inner, strict=True))
 
 
 def _row(value: Value, index: int) -> Value:

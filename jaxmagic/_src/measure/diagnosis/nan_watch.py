@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmagic._src.jax_compat import dispatch, equations, jit_frames
-from jaxmagic._src.jax_compat.graphs import Body
+from jaxmagic._src.jax_compat.jaxprs import Body
 from jaxmagic._src.measure import recorder, sources
 from jaxmagic._src.measure.compiles.callers import library_frames
 from jaxmagic._src.measure.diagnosis import nan_findings
@@ -152,7 +152,7 @@ def _name_of_input(call: dispatch.ProgramCall, index: int, array: Any) -> str:
     """As the calling line would spell it, else as the function does. Only a NaN needs a name."""
     if not nans(array).any():
         return ""
-    frame = library_frames(sys._getframe())[1]
+    frame = sources.user_frame()
     roots = user_variables({**frame.f_globals, **frame_variables(frame)}) if frame else {}
     given = call.args[index]
     parameters = call.jaxpr.jaxpr.debug_info.arg_names

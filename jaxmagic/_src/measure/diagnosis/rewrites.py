@@ -4,7 +4,7 @@ import ast
 import textwrap
 from collections.abc import Sequence
 
-from jaxmagic._src.measure.diagnosis.syntax import FUNCTIONS
+from jaxmagic._src.advice.source import FUNCTIONS
 
 _UPDATES = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Yield, ast.Expr, ast.Assert)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any
 
 from jaxmagic._src.measure import environment, recorder, sources
@@ -35,9 +34,7 @@ class Results:
     def variables(self) -> dict[str, object]:
         if self.namespace is not None:
             return user_variables(self.namespace)
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and not sources.is_user_file(frame.f_code.co_filename):
-            frame = frame.f_back
+        frame = sources.user_frame()
         return user_variables({**frame.f_globals, **frame_variables(frame)}) if frame else {}
 
 
@@ -161,13 +158,6 @@ def drop_jax_frames(error: BaseException) -> None:
     """Leave the traceback as JAX would have, had we not asked for its frames."""
     if not _jax_drops_its_frames():
         return
-    from jaxmagic._src.jax_compat.jit_frames import is_jax_file
+    from jaxmagic._src.jax_compat.landmarks import is_jax_file
 
-    entries, traceback = [], error.__traceback__
-    while traceback is not None:
-        entries.append(traceback)
-        traceback = traceback.tb_next
-    for entry in reversed(entries):
-        if not is_jax_file(entry.tb_frame.f_code.co_filename):
-            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    error.__traceback__ = traceback
+    error.__traceback__ = sources.without_frames(error.__traceback__, is_jax_file)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxmagic._src.advice.source import FUNCTIONS, first_line
 from jaxmagic._src.jax_compat import jit_frames, tracers
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.diagnosis import syntax
@@ -90,11 +91,9 @@ def _store(path: str, places: Sequence[tuple[str, int]], files: Sequence[str]) -
         inside, anywhere = {}, {}
         for file in dict.fromkeys(files):
             for function in ast.walk(syntax.tree_of(file)):
-                if not isinstance(function, syntax.FUNCTIONS):
+                if not isinstance(function, FUNCTIONS):
                     continue
-                decorators = getattr(function, "decorator_list", [])
-                first = min(node.lineno for node in (function, *decorators))
-                lines = range(first, (function.end_lineno or 0) + 1)
+                lines = range(first_line(function), (function.end_lineno or 0) + 1)
                 traced = any(file == other and line in lines for other, line in places)
                 for node in _writes(function, name):
                     if traced:
@@ -170,9 +169,7 @@ def _donated(failure: Failure) -> Finding | None:
 def _calls_before(failure: Failure, step: Step) -> Iterator[tuple[str, ast.Call]]:
     """The calls that may have run before the step, the nearest first, and its own line last."""
     here, line = step.frame.f_code.co_filename, step.location.line
-    scope = next(
-        (n for n in reversed(step.nodes) if isinstance(n, syntax.FUNCTIONS)), step.nodes[0]
-    )
+    scope = next((n for n in reversed(step.nodes) if isinstance(n, FUNCTIONS)), step.nodes[0])
     loops = [node for node in step.nodes if isinstance(node, ast.For | ast.While)]
     end = (loops[0].end_lineno or line) if loops else line
     nearby = [call for call in _calls_in(scope) if call.lineno <= end and call is not step.call]
@@ -200,7 +197,7 @@ def _calls_in(scope: ast.AST) -> list[ast.Call]:
             calls.append(
                 node if same else ast.copy_location(ast.Call(node.func, args, words), node)
             )
-        if not isinstance(node, syntax.FUNCTIONS):
+        if not isinstance(node, FUNCTIONS):
             pending += ast.iter_child_nodes(node)
     return calls
 

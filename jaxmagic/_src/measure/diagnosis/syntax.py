@@ -8,7 +8,6 @@ import inspect
 import linecache
 import sys
 import types
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
@@ -16,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxmagic._src.advice import source
 from jaxmagic._src.measure import sources
 
-FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PLAIN_DESCRIPTORS = (types.FunctionType, types.MemberDescriptorType, types.GetSetDescriptorType)
 _PURE_BUILTINS = (list, tuple, dict, set, range, len, int, float, str)
 _LONGEST_QUOTE = 60
 _MOST_CELLS = 200
+
+_parse = lru_cache(maxsize=16)(source.parse)
 
 
 class _Unknown:
@@ -40,15 +41,6 @@ def cells() -> list[str]:
 
 def tree_of(file: str) -> ast.Module:
     return _parse("".join(linecache.getlines(file)))
-
-
-@lru_cache(maxsize=16)
-def _parse(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
 
 
 def instruction_at(code: types.CodeType, offset: int) -> dis.Instruction:

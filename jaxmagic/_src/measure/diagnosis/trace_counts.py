@@ -1,6 +1,5 @@
 """Counts how often JAX runs each of the user's functions to trace it."""
 
-import re
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from jaxmagic._src.jax_compat import jit_frames, tracers
+from jaxmagic._src.jax_compat.landmarks import definition_in
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles.callers import library_frames
 from jaxmagic._src.measure.diagnosis.failure import defined_at, name_of
@@ -15,8 +15,6 @@ from jaxmagic._src.measure.references import frame_variables
 from jaxmagic._src.model.diagnosis import Traced
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.record import Finding, Location
-
-_SOURCE = re.compile(r"(.*?) at (.*):(\d+)")
 
 
 class TraceCounts:
@@ -39,8 +37,8 @@ class TraceCounts:
                 return
             name = name_of(call)
             # A cond has two functions, and a while loop too.
-            if call.style == "loop" and call.functions[1:] and (it := _SOURCE.fullmatch(source)):
-                name, location = it[1], sources.locate(it[2], int(it[3]), it[1])
+            if call.style == "loop" and call.functions[1:] and (it := definition_in(source)):
+                name, location = it[2], sources.locate(*it)
             self._counts[name, location] += 1
 
     def functions(self) -> tuple[Traced, ...]:

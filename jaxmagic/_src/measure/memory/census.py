@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxmagic._src.jax_compat import allocation, backends
+from jaxmagic._src.jax_compat.landmarks import made_at
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.memory import DeviceMemory
 from jaxmagic._src.model.record import Location
@@ -145,8 +146,7 @@ def _address(shard: Any, array: Any, nbytes: int) -> int:
 
 def user_line(traceback: Any) -> Location | None:
     """The user's innermost line in one of JAX's tracebacks."""
-    lines = (sources.locate(*frame) for frame in allocation.made_at(traceback))
-    return next(filter(None, lines), None)
+    return sources.first_located(made_at(traceback))
 
 
 def device_name(device: Any) -> str:

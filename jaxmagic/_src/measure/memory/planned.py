@@ -26,7 +26,7 @@ def peak_buffers(executable: Any, module: HloModule | None = None) -> list[Plann
         PlannedBuffer(
             bytes=buffer.nbytes,
             shape=buffer.shape.dims,
-            dtype=_dtype_name(buffer.shape.dtype),
+            dtype=dtype_name(buffer.shape.dtype),
             role=buffer.role,
             op=_op(buffer),
             location=_user_line(buffer.source.stack),
@@ -43,10 +43,10 @@ def _op(buffer: buffer_plan.PeakBuffer) -> str | None:
 
 
 def _user_line(stack: Sequence[Frame]) -> Location | None:
-    return next(filter(None, (sources.locate(*frame) for frame in reversed(stack))), None)
+    return sources.first_located(reversed(stack))
 
 
-def _dtype_name(hlo_type: str) -> str:
+def dtype_name(hlo_type: str) -> str:
     """NumPy's spelling: `f32` is `float32`, and `f8e4m3fn` is `float8_e4m3fn`."""
     kind = next((k for k in _KINDS if hlo_type.startswith(k)), "")
     return _KINDS.get(kind, "") + hlo_type.removeprefix(kind).replace("e", "_e", kind == "f")

@@ -12,9 +12,8 @@ import jax
 import numpy as np
 
 from jaxmagic._src.jax_compat import stages
+from jaxmagic._src.jax_compat.jit_frames import layers
 from jaxmagic._src.model.errors import Error
-
-_MOST_WRAPPERS = 32
 
 
 class NotACall(Error):
@@ -59,7 +58,7 @@ class Call:
     @property
     def is_jitted(self) -> bool:
         """Whether the function is a jit, or a transformation or decoration of one."""
-        return any(map(stages.is_jitted, _layers(self.unbound().function)))
+        return any(map(stages.is_jitted, layers(self.unbound().function)))
 
     @property
     def builds_a_stage(self) -> bool:
@@ -124,15 +123,6 @@ def _leaves(tree: object) -> list[Any]:
 
 def _is_leaf(value: object) -> bool:
     return all(leaf is value for leaf in _leaves(value))
-
-
-def _layers(function: object) -> Iterator[object]:
-    for _ in range(_MOST_WRAPPERS):
-        yield function
-        partial = isinstance(function, functools.partial)
-        function = getattr(function, "func" if partial else "__wrapped__", None)
-        if function is None:
-            return
 
 
 def _is_array(leaf: object) -> bool:

@@ -9,7 +9,8 @@ from types import FrameType
 from typing import Any
 
 from jaxmagic._src.jax_compat import jaxpr_text, origins
-from jaxmagic._src.jax_compat.dispatch import ProgramCall, is_builtin_source
+from jaxmagic._src.jax_compat.dispatch import ProgramCall
+from jaxmagic._src.jax_compat.landmarks import is_builtin_source
 from jaxmagic._src.jax_compat.stages import Stages
 from jaxmagic._src.measure import names, sources
 from jaxmagic._src.model.program import EagerOp
@@ -65,18 +66,14 @@ def calls_programs(jaxpr: Any) -> bool:
 
 def frames() -> Iterator[FrameType]:
     """This thread's frames, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
+    return sources.outwards(sys._getframe(1))
 
 
 def calling_line() -> tuple[Location | None, str | None]:
     """The innermost of the user's lines, and its file."""
     for frame in frames():
-        code = frame.f_code
-        if location := sources.locate(code.co_filename, frame.f_lineno or 0, code.co_qualname):
-            return location, code.co_filename
+        if location := sources.locate_frame(frame):
+            return location, frame.f_code.co_filename
     return None, None
 
 

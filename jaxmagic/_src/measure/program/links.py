@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxmagic._src.jax_compat import jaxpr_text
-from jaxmagic._src.jax_compat.dispatch import is_builtin_source
+from jaxmagic._src.jax_compat.landmarks import is_builtin_source
 from jaxmagic._src.jax_compat.origins import Origins
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.program import Site

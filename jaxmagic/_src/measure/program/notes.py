@@ -2,7 +2,7 @@
 
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model import units
-from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.record import Finding
 
 
 def not_jitted(name: str) -> Finding:
@@ -14,7 +14,7 @@ def not_jitted(name: str) -> Finding:
 
 
 def stopped(reason: str, error: BaseException) -> Finding:
-    location = _innermost_line(error)
+    location = sources.raised_at(error)
     return Finding(
         code="trace-stopped",
         severity="note",
@@ -42,12 +42,3 @@ def left_out(listed: int, more: int) -> Finding:
         f"{units.plural(more, 'more was', 'more were')} called.",
         fix="Put less code in the cell.",
     )
-
-
-def _innermost_line(error: BaseException) -> Location | None:
-    location, entry = None, error.__traceback__
-    while entry is not None:
-        code = entry.tb_frame.f_code
-        location = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or location
-        entry = entry.tb_next
-    return location

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from jaxmagic._src.measure import sources
-from jaxmagic._src.model.record import Location
+from jaxmagic._src.measure.memory.planned import dtype_name
 from jaxmagic._src.model.summary import ArrayType, Collective
 from jaxmagic._src.readers.hlo_shapes import parse_shape
 from jaxmagic._src.readers.hlo_text import Computation, HloModule, Instruction, parse_hlo
@@ -16,7 +16,6 @@ _COPY = re.compile(r" copy\([^%\n]*%([\w.\-]+)\)")
 _PARTITIONS = re.compile(r"num_partitions=(\d+)")
 # These hand a value on and do no arithmetic.
 _PASSING = {"bitcast", "copy", "convert", "reshape", "transpose", "get-tuple-element", "parameter"}
-_DTYPES = {"pred": "bool", "s": "int", "u": "uint", "f": "float", "bf": "bfloat", "c": "complex"}
 _NO_WORK = _PASSING | {"constant", "fusion"}
 
 
@@ -97,10 +96,10 @@ class Compiled:
         return Collective(
             name=instruction.name,
             opcode=opcode,
-            type=ArrayType(_dtype(shape.dtype), shape.dims, nbytes),
+            type=ArrayType(dtype_name(shape.dtype), shape.dims, nbytes),
             primitive="shard_map" if manual else scopes[-1] if len(scopes) > 1 else None,
             readers=tuple(sorted(self._readers(computation, instruction))),
-            location=_location(instruction),
+            location=sources.first_located(reversed(instruction.stack)),
         )
 
     def _readers(self, computation: Computation, instruction: Instruction) -> set[str]:
@@ -116,18 +115,7 @@ class Compiled:
         return found
 
 
-def _dtype(hlo_name: str) -> str:
-    """JAX's name for an HLO element type: `complex64` for `c64`."""
-    kind = hlo_name.rstrip("0123456789")
-    return _DTYPES.get(kind, kind) + hlo_name[len(kind) :]
-
-
 def _keeps_layout(text: str, source: Instruction, copy: Instruction) -> bool:
     """Whether a copy keeps the layout. One that changes it is a transpose, and has to happen."""
     pattern = rf"(?:{re.escape(source.name)}|{re.escape(copy.name)}) = (\S+) "
     return len(set(re.findall("%" + pattern, text[text.rfind("\nENTRY ") :]))) == 1
-
-
-def _location(instruction: Instruction) -> Location | None:
-    found = (sources.locate(*frame) for frame in reversed(instruction.stack))
-    return next(filter(None, found), None)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from time import perf_counter_ns, thread_time_ns
 from types import FrameType
 
-from jaxmagic._src.jax_compat.dispatch import is_builtin_source
+from jaxmagic._src.jax_compat.landmarks import is_jax_file
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.record import Location
 
@@ -28,7 +28,7 @@ def _user_frames(frame: FrameType | None) -> _Stack:
     while frame is not None:
         if sources.is_user_file(file := frame.f_code.co_filename):
             found.append((file, frame.f_lineno or 0, frame.f_code.co_qualname))
-        elif is_builtin_source(file):
+        elif is_jax_file(file):
             return ()
         frame = frame.f_back
     return tuple(reversed(found))

@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxmagic._src.jax_compat import origins
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
-from jaxmagic._src.jax_compat.graphs import Body, type_of
+from jaxmagic._src.jax_compat.graphs import type_of
+from jaxmagic._src.jax_compat.jaxprs import Body
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.model.summary import ArrayType

@@ -51,15 +51,6 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line}".removesuffix(": ")
 
 
-def _location(error: BaseException) -> Location | None:
-    found, entry = None, error.__traceback__
-    while entry:
-        code = entry.tb_frame.f_code
-        found = sources.locate(code.co_filename, entry.tb_lineno, code.co_qualname) or found
-        entry = entry.tb_next
-    return found
-
-
 def _unsaved(context: Context) -> Context:
     @contextmanager
     def both() -> Iterator[None]:
@@ -92,7 +83,7 @@ class Rivals:
             )
             rival.problem, rival.cut_short = f"it was cut short after {spent}{compiled}", True
         except Exception as error:  # noqa: BLE001 - the user's code can raise anything in a mode that is not its own
-            rival.problem, rival.location = f"it raised {describe(error)}", _location(error)
+            rival.problem, rival.location = f"it raised {describe(error)}", sources.raised_at(error)
         finally:
             self.snapshot.restore()
 

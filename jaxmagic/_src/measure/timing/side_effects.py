@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from jaxmagic._src.advice.wording import listed, note
 from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.state import reach
 from jaxmagic._src.measure.timing.arm import Arm
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding
-
-_NAMES_SHOWN = 3
 
 
 class Printed:
@@ -43,18 +42,8 @@ def muted() -> Iterator[Printed]:
         yield printed
 
 
-def listed(phrases: Sequence[str]) -> str:
-    more = len(phrases) - _NAMES_SHOWN
-    *head, last = [*phrases[:_NAMES_SHOWN], f"{more:,} more"] if more > 1 else phrases
-    return f"{', '.join(head)} and {last}" if head else last
-
-
 def total_runs(arms: Sequence[Arm]) -> int:
     return sum(arm.runs if arm.runs_python else 1 for arm in arms)
-
-
-def _note(code: str, message: str, fix: str | None = None) -> Finding:
-    return Finding(code=code, severity="note", message=message, fix=fix)
 
 
 def side_effect_findings(
@@ -63,23 +52,23 @@ def side_effect_findings(
     """Call this before the snapshot closes."""
     runs = units.plural(total_runs(arms), "time")
     if repeats := snapshot.repeats():
-        yield _note(
+        yield note(
             "repeated-side-effect",
             f"The statement ran {runs}, and jaxmagic cannot put back {listed(repeats)}.",
             "Take that part out of the timed statement.",
         )
     if printed and printed.lines:
         hidden = units.plural(printed.lines, "line")
-        yield _note("output-hidden", f"The repeats printed {hidden}, which are not shown.")
+        yield note("output-hidden", f"The repeats printed {hidden}, which are not shown.")
     if not snapshot.reach.complete:
-        yield _note(
+        yield note(
             "state-too-large",
             f"The statement ran {runs} and reaches over {reach.MOST_OBJECTS:,} objects. Changes to "
             "those beyond that number were not undone.",
             "Name only the data that the statement needs, such as one batch.",
         )
     if donated := list(dict.fromkeys(f"`{name}`" for arm in arms for name in arm.donated)):
-        yield _note(
+        yield note(
             "donated-argument",
             f"The statement donates {listed(donated)} and does not rebind the name, so it can run "
             "only once. Each call was timed on a fresh copy, made outside the timer, and your data "
@@ -87,7 +76,7 @@ def side_effect_findings(
             "Assign the result to the donated name, as in `x = f(x)`.",
         )
     if error := next((arm.from_scratch for arm in arms if arm.from_scratch), None):
-        yield _note(
+        yield note(
             "restored-each-call",
             f"The statement raised {error} when run on the state that it had left, so the state "
             "was restored before each call, outside the timer. That can slow a short call.",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from jaxmagic._src.advice.wording import listed, note
 from jaxmagic._src.comparison import verdict
 from jaxmagic._src.comparison.agreement import agreement
 from jaxmagic._src.measure import environment
@@ -17,6 +18,11 @@ from jaxmagic._src.model.timing import Agreement, Mode, ModeName, Timing
 _ORDER: tuple[ModeName, ...] = ("jit", "eager", "disable_jit")
 # Our own work is worth a word when it can be this much of a call.
 _NOTABLE_OVERHEAD = 0.1
+_NOT_TIMED: dict[ModeName, str] = {
+    "jit": "The statement was not jitted",
+    "eager": "Eager was not timed",
+    "disable_jit": "`disable_jit` was not timed",
+}
 
 
 def record(session: Session, error: BaseException | None) -> Timing:
@@ -129,10 +135,6 @@ def _advice(session: Session, timing: Timing) -> list[Finding]:
     return found
 
 
-def _note(code: str, message: str, fix: str | None = None) -> Finding:
-    return Finding(code=code, severity="note", message=message, fix=fix)
-
-
 def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
     written = session.written
     if written.compiles_every_call:
@@ -147,18 +149,22 @@ def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding
             else "Define jitted functions and loop bodies once, and keep shapes the same.",
             cost_ns=round(written.call_ns),
         )
+    yield from _on_samples(session, modes)
+
+
+def _on_samples(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
     noisy = []
     for name, arm in session.timed.items():
         mode = modes[name]
         if arm.calls_that_compiled:
             calls = units.plural(arm.calls_that_compiled, f"{name} call")
-            yield _note("compiled-while-timed", f"{calls} compiled after the warm-up: left out.")
+            yield note("compiled-while-timed", f"{calls} compiled after the warm-up: left out.")
         if mode.median_ns is None or mode.q1_ns is None or mode.q3_ns is None:
             continue
         if verdict.is_noisy(mode.q1_ns, mode.median_ns, mode.q3_ns):
             noisy.append(f"{name} {units.duration(mode.q1_ns)} to {units.duration(mode.q3_ns)}")
         if arm.waiter.overhead_ns > _NOTABLE_OVERHEAD * mode.median_ns:
-            yield _note(
+            yield note(
                 "wait-overhead",
                 f"The {name} time includes up to {units.duration(arm.waiter.overhead_ns)} of "
                 "jaxmagic's own wait, because it found no result to block on.",
@@ -166,14 +172,14 @@ def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding
             )
         rival = session.rivals.get(name)
         if rival and rival.overhead_ns > _NOTABLE_OVERHEAD * mode.median_ns:
-            yield _note(
+            yield note(
                 "eager-overhead",
                 f"The eager time includes about {units.duration(rival.overhead_ns)} of jaxmagic's "
                 "own work in removing the jit.",
                 "Call the jitted function by its name in the statement.",
             )
     if noisy:
-        yield _note(
+        yield note(
             "noisy",
             f"The times are noisy: the middle half of the calls spans {', '.join(noisy)}.",
             "Stop other work on this machine before you trust a small difference.",
@@ -182,43 +188,38 @@ def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding
 
 def _on_rival(session: Session, name: ModeName, rival: Rival) -> Iterator[Finding]:
     if rival.problem:
-        what = (
-            "The statement was not jitted"
-            if name == "jit"
-            else f"{name.capitalize()} was not timed"
-        )
         yield Finding(
             code="cannot-jit" if name == "jit" and not rival.cut_short else "mode-skipped",
             severity="note",
-            message=f"{what.replace('Disable_jit', '`disable_jit`')}: {rival.problem}.",
+            message=f"{_NOT_TIMED[name]}: {rival.problem}.",
             fix="`--eager` waits for it. What has compiled so far is kept."
             if rival.cut_short
             else None,
             locations=(rival.location,) if rival.location else (),
         )
     elif rival.arm.compiles_every_call:
-        yield _note(
+        yield note(
             "compiles-every-call",
             f"In {name} mode the statement compiles on every call, and its time includes that. "
             "Outside jit, a `scan` or `cond` compiles again whenever its body is a new function.",
         )
     elif not rival.has_inputs:
-        yield _note(
+        yield note(
             "no-array-inputs",
             "The statement makes all its own arrays, so under jit XLA may work out the result "
             "while it compiles.",
             "Make the inputs beforehand, and name them in the statement.",
         )
     if name == "jit" and not rival.problem and not session.repeatable:
-        yield _note(
+        yield note(
             "python-runs-once",
             "The statement gives other results each time. Under jit, the Python that makes them "
             "differ ran only once, so the jit time lacks that work.",
             "Draw the data beforehand, and name it in the statement.",
         )
     if name == "jit" and not rival.problem and session.jits.seen:
-        helpers = side_effects.listed([f"`{helper}`" for helper in session.jits.seen])
-        yield _note(
+        helpers = listed([f"`{helper}`" for helper in session.jits.seen])
+        yield note(
             "partly-jitted",
             f"Eager is the statement as written, where {helpers} keeps its jit. Jit is all of it "
             "under one.",
