@@ -3,6 +3,7 @@
 import gc
 import threading
 import weakref
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -98,3 +99,18 @@ def test_keys_empty_arrays_and_deleted_constants_are_no_trouble():
         jax.jit(lambda: None)()
     table.delete()
     assert {finding.code for finding in watch.findings()} == {"captured-constant"}
+
+
+@pytest.mark.parametrize(
+    ("stats", "limit"),
+    [({"bytes_limit": 64}, 64), ({"bytes_limit": -1}, None), (RuntimeError("no stats"), None)],
+)
+def test_an_allocator_that_gives_no_limit_costs_no_finding(stats, limit, monkeypatch):
+    watch, seen = ProgramWatch(), []
+    with watching(watch):
+        jax.jit(lambda x: x + 1)(1.0)
+    device = Mock(memory_stats=Mock(side_effect=[stats]))
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setattr(rules, "findings", lambda evidence: seen.append(evidence) or [])
+    watch.findings()
+    assert [evidence.memory_limit_bytes for evidence in seen] == [limit]

@@ -10,6 +10,7 @@ import jax
 from jaxmagic._src.advice import rules
 from jaxmagic._src.advice.evidence import Evidence
 from jaxmagic._src.advice.source import Sources
+from jaxmagic._src.jax_compat.allocation import allocator_stats
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.summaries.changes import changes
@@ -110,7 +111,7 @@ class ProgramWatch:
 
 
 def _memory_limit() -> int | None:
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return allocator_stats(jax.local_devices()[0]).get("bytes_limit") or None
 
 
 def _cells() -> dict[str, None]:
