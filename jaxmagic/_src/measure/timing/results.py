@@ -1,5 +1,7 @@
 """What a run of a statement produced: its value, and the arrays that it stored anywhere."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -26,15 +28,29 @@ def new_arrays(snapshot: Snapshot, after: Reach) -> list[tuple[str, Any]]:
     ]
 
 
+def _from_torch(tensor: Any) -> Any:
+    """A narrow float stays narrow, since its size decides how closely results must agree."""
+    if tensor.is_meta or tensor.is_quantized or str(tensor.layout) != "torch.strided":
+        return None
+    if str(tensor.dtype) != "torch.bfloat16":
+        narrow = tensor.is_floating_point() and tensor.element_size() <= 2
+        return (tensor.half() if narrow else tensor).numpy(force=True)
+    values = tensor.float().numpy(force=True)
+    if find_spec("ml_dtypes"):
+        return values.astype(import_module("ml_dtypes").bfloat16)
+    # NumPy's own narrow float has far less range, and would turn the rest into 0 or infinity.
+    largest, half = np.abs(values[np.isfinite(values)]).max(initial=0), np.finfo(np.float16)
+    return values.astype(np.float16) if not largest or half.tiny <= largest <= half.max else None
+
+
 def on_host(array: Any) -> np.ndarray | None:
     """A JAX, torch or NumPy array as numbers of our own, or None where that cannot be had."""
     if not getattr(array, "is_fully_addressable", True):
         return None
     if hasattr(array, "detach"):
-        if array.is_meta or array.is_quantized or str(array.layout) != "torch.strided":
+        array = _from_torch(array)
+        if array is None:
             return None
-        narrow = array.is_floating_point() and array.element_size() <= 2
-        array = (array.half() if narrow else array).numpy(force=True)
     values = np.asarray(array)
     # bfloat16 and its kin are of kind "V", as records and JAX's empty tangents are.
     if values.dtype.kind not in "biufcV" or not np.can_cast(values.dtype, complex):
