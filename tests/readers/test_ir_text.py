@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jaxmagic._src.model.errors import Error
 from jaxmagic._src.readers import stablehlo_text
 from jaxmagic._src.readers.hlo_shapes import Shape, parse_shape
-from jaxmagic._src.readers.hlo_text import Frame, parse_hlo
+from jaxmagic._src.readers.hlo_text import Frame, parse_hlo, without_frame_tables
 
 pytestmark = pytest.mark.pure
 
@@ -119,3 +119,8 @@ def test_stablehlo_locations():
     first, second = stablehlo_text.main_arguments(STABLEHLO)
     assert ("aliasing" in first, second) == (True, "%arg1: tensor<f32>")
     assert stablehlo_text.device_count(STABLEHLO.partition("\n")[2]) == 8
+
+
+def test_only_the_frame_tables_are_left_out():
+    header, body = HLO[: HLO.index("FileNames")], HLO[HLO.index("%fused") :]
+    assert without_frame_tables(HLO) == header + body

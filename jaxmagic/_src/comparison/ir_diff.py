@@ -10,6 +10,7 @@ from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from jaxmagic._src.model.program import STAGES, Change, Program, Programs, Stage
+from jaxmagic._src.readers.hlo_text import without_frame_tables
 
 _CONTEXT = 2
 # Beyond this, matching on every common line takes too long, and only the rarer ones anchor.
@@ -20,7 +21,6 @@ _STRING = r'"(?:[^"\\]|\\.)*"'
 _HLO_NOISE = re.compile(
     rf", metadata=\{{(?:{_STRING}|[^\"}}])*\}}|/\*index=\d+\*/|, channel_id=\d+"
 )
-_HLO_TABLE = re.compile(r"\d+ [\"{]|(?:FileNames|FunctionNames|FileLocations|StackFrames)$")
 _HLO_PARAMETER = re.compile(r"(?<=[( ])[\w.\-]+: ")
 _MODULE_NAME = re.compile(r"^(HloModule |module @)[^\s,]+")
 _ADDRESS = re.compile(
@@ -56,7 +56,7 @@ def _lines(text: str, stage: Stage) -> list[_Line]:
     if stage == "jaxpr":
         rows, names = list(_jaxpr_lines(text)), _JAXPR_NAME
     else:
-        rows = [row for row in _HLO_NOISE.sub("", text).split("\n") if not _HLO_TABLE.match(row)]
+        rows = _HLO_NOISE.sub("", without_frame_tables(text)).split("\n")
         names = _SIGIL_NAME
     known: set[str] = set()
     return [_line(row, names, known, stage) for row in rows if row.strip()]

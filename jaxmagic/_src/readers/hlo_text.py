@@ -32,6 +32,7 @@ _ALIAS = re.compile(r"\{([\d, ]*)\}: \((\d+),")
 _TABLE_ROW = re.compile(rf"(\d+) (?:{_STRING}|\{{(.*)\}})")
 _TABLE_FIELD = re.compile(r"(\w+)=(\d+)")
 _TABLES = ("FileNames", "FunctionNames", "FileLocations", "StackFrames")
+_WHOLE_TABLE = re.compile(rf"^(?:{'|'.join(_TABLES)})\n(?:\d+ .*\n)*\n*", re.MULTILINE)
 
 
 class Frame(NamedTuple):
@@ -182,6 +183,11 @@ def parse_hlo(text: str) -> HloModule:
     if header is None or entry is None or entry.name not in computations:
         raise Error("this is not the whole text of an HLO module: it has no ENTRY computation")
     return HloModule(header[1], attributes(header[2].rstrip()), computations, entry)
+
+
+def without_frame_tables(text: str) -> str:
+    """The text less the tables that `stack_frame_id=` points into, which can fill pages."""
+    return _WHOLE_TABLE.sub("", text)
 
 
 def attributes(text: str) -> dict[str, str]:
