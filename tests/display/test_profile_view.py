@@ -43,7 +43,7 @@ def test_a_slow_loader_ranks_first_and_a_line_that_only_waits_last():
         ("y = x @ w", 0.75, 0.25, 0.5, None, None),
         ("return jnp.tanh(y)", 0.25, 0.25, None, None, None),
         ("layer(x).block_until_ready()", None, None, None, 39 * MS, 39 * MS),
-        ("not attributed", None, None, None, MS, MS),
+        ("final wait, and not attributed", None, None, None, MS, MS),
     ]
     assert ranking.links == ["line:2", "line:0", "line:1", "line:3", None]
 
@@ -63,7 +63,7 @@ def test_functions_have_their_own_time_and_that_of_their_calls():
     assert cells(functions, "function", "share", "with calls", "host") == [
         ("<module>", None, 1.0, 99 * MS),
         ("layer", 1.0, 1.0, None),
-        ("not attributed", None, None, MS),
+        ("final wait, and not attributed", None, None, MS),
     ]
 
 
@@ -267,3 +267,8 @@ def test_a_scope_picked_by_name_counts_once():
     table = table_of(document(profile, Presentation.parse("mlp")).view, "Scopes")
     rows = zip(cells(table, "scope", "op time"), table.parents, strict=True)
     assert dict(row for row, parent in rows if parent is None) == {"block": 8, "… 2 more rows": 2}
+
+
+def test_a_caveat_says_what_its_field_is():
+    profile = Profile(framework="jax", estimated=("ops.flops", "steps"))
+    assert text.render(profile).endswith("estimated: FLOPs of ops (ops.flops), steps")

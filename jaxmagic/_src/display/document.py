@@ -9,6 +9,23 @@ from jaxmagic._src.display.view import Block, Choice, Custom, Fact, Tab, Table, 
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.record import Environment, Finding, Record
 
+# What the view calls the fields that a report can mark as unknown or estimated.
+_MEANINGS = {
+    "compute_ns": "op time",
+    "device_busy_ns": "device busy",
+    "wall_ns": "wall time",
+    "unlisted_ns": "op time in no row",
+    "start_time_ns": "time of the start",
+    "events": "timeline",
+    "events.start_ns": "alignment of the hosts' timelines",
+    "lines.backward_ns": "backward time by line",
+    "lines.borrowed_ns": "time of ops that got a neighbour's line",
+    "lines.host_ns": "host time by line",
+    "lines.wait_ns": "waiting by line",
+    "ops.flops": "FLOPs of ops",
+    "ops.location": "lines of ops",
+}
+
 
 @dataclass(frozen=True)
 class Document:
@@ -61,11 +78,15 @@ def _environment(environment: Environment) -> str:
     return ", ".join(part for part in parts if part)
 
 
+def _explained(field: str) -> str:
+    return f"{_MEANINGS[field]} ({field})" if field in _MEANINGS else field
+
+
 def _caveats(record: Record) -> list[Fact]:
     fields_by_reason: dict[str, list[str]] = {}
     for name, reason in record.unknown.items():
-        fields_by_reason.setdefault(reason, []).append(name)
+        fields_by_reason.setdefault(reason, []).append(_explained(name))
     caveats = [Fact("unknown", f"{', '.join(f)}: {why}") for why, f in fields_by_reason.items()]
     if record.estimated:
-        caveats.append(Fact("estimated", ", ".join(record.estimated)))
+        caveats.append(Fact("estimated", ", ".join(map(_explained, record.estimated))))
     return caveats

@@ -54,6 +54,13 @@ def _cost_ns(line: Line) -> int:
     return max(line.compute_ns, (line.host_ns or 0) - (line.wait_ns or 0))
 
 
+def _text(line: Line) -> str:
+    """The remainder holds the wait for work that was still running when the code ended."""
+    if line.location:
+        return (line.location.text or line.location.function or "").strip()
+    return "final wait, and not attributed" if line.wait_ns else "not attributed"
+
+
 def _figures(profile: Profile, lines: Sequence[Line]) -> list[Column]:
     """A column that is zero throughout is empty, and so is left out."""
     split = any(line.backward_ns for line in profile.lines)
@@ -77,7 +84,7 @@ def _ranking(profile: Profile, ranked: list[Numbered], rest: list[Numbered]) -> 
     rest = [(index, line) for index, line in rest if line.compute_ns or line.host_ns]
     lines = [line for _, line in ranked + rest]
     places = [line.location for line in lines]
-    texts = [(at.text or at.function or "").strip() if at else "not attributed" for at in places]
+    texts = list(map(_text, lines))
     waits = [line.waits or None for line in lines]
     inferred = [line.borrowed_ns or None for line in lines]
     columns = [
@@ -152,7 +159,7 @@ def _functions(profile: Profile, rest: list[Line]) -> Table:
     rest = [_total(rest)] if any(line.compute_ns or line.host_ns for line in rest) else []
     blank = [None] * len(rest)
     inclusive = fractions((with_calls[function] or None for function in order), profile)
-    names = [name for name, _ in order] + ["not attributed"] * len(rest)
+    names = [name for name, _ in order] + list(map(_text, rest))
     tip = "The share of all op time in this function and in those that it calls."
     columns = [
         *_figures(profile, [totals[function] for function in order] + rest),
