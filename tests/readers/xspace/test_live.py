@@ -80,6 +80,32 @@ def test_only_the_users_annotations_and_real_transfers_are_rows(shell):
     assert (rows["load"].device_total_ns, report.steps) == (0, 3)
 
 
+SOLVER = """
+import jax, jax.numpy as jnp
+@jax.jit
+def solve(field, y):
+    return jnp.sort(jax.lax.fori_loop(0, 3, lambda _, y: jnp.sort(field(y)), y), 0)
+"""
+
+
+def test_the_ops_of_a_library_that_calls_back_go_to_the_line_that_called_it(shell, tmp_path):
+    library = tmp_path / "site-packages" / "solver.py"
+    library.parent.mkdir()
+    library.write_text(SOLVER)
+    field = shell.run(f"""
+        import jax, runpy
+        def field(y):
+            return y @ y
+        solve = runpy.run_path({str(library)!r})["solve"]
+        field, y = jax.tree_util.Partial(field), jax.numpy.eye(64)
+        solve(field, y)
+    """).label
+    cell = shell.run("%%jaxprof\nsolve(field, y)").label
+    ops = jaxmagic.last().ops
+    assert {str(op.location) for op in ops if op.name.startswith("sort")} == {f"{cell}:2"}
+    assert {str(op.location) for op in ops if op.category == "matmul"} == {f"{field}:3"}
+
+
 REDEFINED = """
     def f(x, key):
         x = jnp.sort(x)

@@ -62,11 +62,13 @@ class Attribution:
 
     def __init__(self, hlo: HloModule, frames: Frames) -> None:
         self._hlo, self._frames, self._of = hlo, frames, frames.origin
-        self.is_checked = frames.is_checked
+        self.is_checked, self.is_library = frames.is_checked, frames.is_library
 
     def origin(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
         found = own = self._own(instruction, inside)
-        for neighbour in () if own.inner else self._neighbours(instruction):
+        # A library's own op has frames, and it is no gap that none of them is the user's.
+        placed = own.inner or (self.is_library and self._hlo.stack(instruction))
+        for neighbour in () if placed else self._neighbours(instruction):
             held = self._hlo.inside(neighbour) if neighbour.opcode == "fusion" else []
             if (other := self._own(neighbour, held)).inner:
                 stack = self._frames.nearest_call_site(own.op_name, other.inner)

@@ -67,6 +67,13 @@ class Frames:
             self._jaxpr.true_part(self._today(self._as_stated(each))) for each in self._everything()
         )
 
+    @cached_property
+    def is_library(self) -> bool:
+        """Whether a library's function was jitted, such as a solver that calls the user's."""
+        frames = (frame for frame, _ in self._hlo.frame_table.values())
+        named = [frame for frame in frames if _bare(frame.function) == self._function]
+        return bool(named) and not any(self._locate(*frame) for frame in named)
+
     def origin(self, instruction: Instruction) -> Origin:
         stated = self._as_stated(instruction)
         if not self.is_checked:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 from jaxmagic._src.model.record import Location
 from jaxmagic._src.readers.categories import scoped_category
@@ -33,6 +34,14 @@ class Site:
     @property
     def location(self) -> Location | None:
         return self.stack[-1] if self.stack else None
+
+
+class _ProgramFacts(NamedTuple):
+    # Whether some op has a line of the user's inside the jitted function.
+    jitted: bool
+    # The function is a library's, so its own ops belong to the line that called it.
+    library: bool = False
+    unchecked: bool = False
 
 
 _Facts = tuple[Instruction | None, Description, Origin]
@@ -66,26 +75,35 @@ def place(
             origin = origin_from_stats(op, locate)
         known[op.program, op.name] = instruction, describe(op, instruction, inside), origin
     jitted = {program for (program, _), (_, _, origin) in known.items() if origin.inner}
-    ops = ((catalog.types[index], caller) for index, caller in pairs)
-    unchecked = {
-        index
+    programs: dict[int | None, _ProgramFacts] = {
+        index: _ProgramFacts(
+            jitted=index in jitted,
+            library=each.is_library,
+            unchecked=catalog.programs[index].from_cache and not each.is_checked,
+        )
         for index, each in attributions.items()
-        if catalog.programs[index].from_cache and not each.is_checked
     }
+    ops = ((catalog.types[index], caller) for index, caller in pairs)
     return [
-        _site(op, known[op.program, op.name], caller, op.program in jitted, op.program in unchecked)
+        _site(
+            op,
+            known[op.program, op.name],
+            caller,
+            programs.get(op.program) or _ProgramFacts(op.program in jitted),
+        )
         for op, caller in ops
     ]
 
 
-def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool, unchecked: bool) -> Site:
+def _site(op: OpType, facts: _Facts, caller: Caller | None, program: _ProgramFacts) -> Site:
     instruction, description, origin = facts
     op_name = origin.op_name or op.op_name
     backward = is_backward(op_name) or bool(caller and caller.backward)
-    jitted = jitted and not (caller and caller.eager)
+    jitted = program.jitted and not (caller and caller.eager)
     called_from = caller.stack if caller else ()
     if jitted:
-        stack = (*(called_from or origin.outer), *origin.inner) if origin.inner else ()
+        placed = origin.inner or program.library
+        stack = (*(called_from or origin.outer), *origin.inner) if placed else ()
         borrowed = origin.borrowed
     elif caller and called_from:
         # A one-line function that is jitted under another name looks like the line that called it.
@@ -104,5 +122,5 @@ def _site(op: OpType, facts: _Facts, caller: Caller | None, jitted: bool, unchec
         backward=backward,
         borrowed=borrowed or (op.guessed and bool(stack)),
         jitted=jitted,
-        maybe_stale=jitted and unchecked,
+        maybe_stale=jitted and program.unchecked,
     )
