@@ -9,6 +9,8 @@ from tests.support.programs import ROOT
 
 pytestmark = pytest.mark.pure
 
+MAKES_ONE = re.compile(r"(inding|note)\(")
+
 
 def name_of(call):
     return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
@@ -61,7 +63,7 @@ def arguments(function, parameter, trees):
 
 def test_the_page_and_the_source_have_the_same_codes():
     files = {path: path.read_text() for path in (ROOT / "jaxmagic").rglob("*.py")}
-    trees = {path: ast.parse(text) for path, text in files.items() if "inding(" in text}
+    trees = {path: ast.parse(text) for path, text in files.items() if MAKES_ONE.search(text)}
     page = (ROOT / "docs" / "findings.md").read_text()
     rows = [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("| `")]
     assert all(len(row) == 3 for row in rows), "each row has a code, a trigger and a fix"
