@@ -189,7 +189,7 @@ BRANCHES = {
         LINEN + "jax.jit(Net().apply)({}, x, True)",
         "return v if",
         "the argument `args[1]` of `apply`",
-        "static_argnums=(2,)",
+        "at position 2 of the call, static, with `static_argnums=(2,)`",
         ("apply)", "apply, static_argnums=(2,))"),
     ),
     "linen, by keyword": Fault(
@@ -199,6 +199,28 @@ BRANCHES = {
         "the argument `train` of `apply`",
         'static_argnames="train"',
         ("apply)", "apply, static_argnames='train')"),
+    ),
+    "a negated flag that is handed on": Fault(
+        "tracer-branch",
+        "import flax.linen as nn\n"
+        + jitted(
+            "return nn.Dropout(0.5, deterministic=not train).apply({}, v)",
+            "v, train",
+            "f(x, False)",
+        ),
+        "not train",
+        "`not train` depends on the argument `train`",
+        'static_argnames="train"',
+        static("train"),
+    ),
+    "filter_jit under a jit": Fault(
+        "tracer-branch",
+        "import equinox as eqx\n@eqx.filter_jit\ndef g(v, k):\n    return v if k > 1 else -v\n"
+        + jitted("return g(v, n)", "v, n", "f(x, 2)"),
+        "return v if",
+        "the argument `k` of `g`",
+        "what becomes `k` in `static_argnames` on the jit of `f`",
+        static("n"),
     ),
     "inside a library": Fault(
         "tracer-branch",
@@ -554,7 +576,7 @@ STALE = {
         DONATING + "params = {'w': x + 0}\nfor _ in range(2):\n    new = f(params)\nnew",
         "new = f(params)",
         "`params['w']` no longer exists: `f` was given `params` as a donated argument",
-        "`params = f(...)`",
+        "`params = f(...)`, or `params, aux = f(...)`",
         ("new", "params"),
         eager=False,
     ),

@@ -158,3 +158,9 @@ def test_an_eager_op_on_many_shapes_is_a_note_that_numpy_ends(record):
     assert finding.severity == "note"
     assert "10 times" in finding.message
     assert record("for n in range(41, 51): np.negative(np.ones(n))").count == 0
+
+
+def test_a_number_for_a_librarys_function_is_not_to_become_an_array(record):
+    setup = "import equinox as eqx, optax\nloss = eqx.filter_jit(optax.huber_loss)"
+    (finding,) = record(setup, "loss(x, delta=0.1), loss(x, delta=0.2)").findings()
+    assert "A library's function may need" in finding.fix and "asarray" not in finding.fix

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxmagic._src.measure.diagnosis.explain import explain_error
+from jaxmagic._src.measure.diagnosis.failure import Failure
 from tests.support.jit_errors import FAULTS, IMPORTS
 from tests.support.programs import program
 
@@ -62,6 +63,17 @@ def test_an_array_is_never_to_be_made_static(quiet, name):
 )
 def test_other_errors_get_no_guess(quiet, cell):
     assert explained(quiet, cell) == ()
+
+
+def test_a_flag_that_is_handed_on_is_not_to_become_an_array(quiet):
+    (finding,) = explained(quiet, FAULTS["a negated flag that is handed on"].source)
+    assert "logical_not" not in finding.fix
+
+
+def test_the_summary_of_an_equinox_check_is_its_own_message(quiet):
+    quiet.run("import equinox as eqx")
+    error = quiet.attempt("eqx.filter_jit(eqx.error_if)(x, x[0] > 0, 'too many steps')").error
+    assert Failure(error).summary == "too many steps"
 
 
 def test_explaining_runs_no_property_of_the_users(quiet):

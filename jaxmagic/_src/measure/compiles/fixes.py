@@ -93,6 +93,8 @@ def _static(changes: Sequence[Change], repeats: Repeats) -> str:
     if not _same_but_for_constants(repeats):
         return f"{name} shapes the program, so {few}"
     code = repeats.function.definition
+    if code is None and change.cause == "static value" and not change.declared:
+        return f"A library's function may need {name} as a Python number, and then {few}"
     remedy = f"it need not be static: {_traced(change)}"
     if code and uses.only_computes_with(code, change.path):
         return f"{name} is only used as a number, so {remedy}."

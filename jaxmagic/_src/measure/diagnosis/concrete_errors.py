@@ -96,10 +96,19 @@ def _truth(failure: Failure) -> Finding:
         message = f"Python cannot tell when this loop ends: {subject} {found.clause()}."
         return failure.finding("tracer-loop", message, _or_static(found, advice, bool, int))
     message = f"Python cannot choose a branch: {subject} {found.clause()}."
+    if found.scalars(bool, int) and _is_handed_on(step, nodes):
+        return failure.finding("tracer-branch", message, f"{found.make_static()}.{_EACH_VALUE}")
     fix = _or_static(found, _branchless(nodes), bool, int)
     if found.scalars(float):
         fix = fix.replace("Use ", f"{found.make_static()}, if it never changes. Otherwise use ", 1)
     return failure.finding("tracer-branch", message, fix)
+
+
+def _is_handed_on(step: Step, nodes: list[ast.AST]) -> bool:
+    """As in `Dropout(deterministic=not train)`, where the callee may branch on it in its turn."""
+    logic = isinstance(nodes[-1], ast.BoolOp | ast.UnaryOp | ast.Compare)
+    call = nodes[-2] if logic else None
+    return isinstance(call, ast.Call) and package_of(step.evaluate(call.func)) != "jax"
 
 
 def _is_test(parent: ast.AST, child: ast.AST) -> bool:
@@ -128,6 +137,8 @@ def _truth_in_call(failure: Failure, found: Dependence) -> Finding:
     assert step.call
     name, args = _called_name(step), step.call.args
     advice = "Give it a Python value there, or choose between two calls with `jax.lax.cond`."
+    if found.scalars(bool, int):
+        advice = "Choose between two calls with `jax.lax.cond`."
     if package_of(step.callee) == "builtins" and name in _ON_ARRAYS:
         pair = name in ("max", "min") and len(args) == 2
         function = f"jnp.{_ON_ARRAYS[name] if pair or name not in ('max', 'min') else name}"

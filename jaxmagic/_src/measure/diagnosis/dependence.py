@@ -31,6 +31,8 @@ class Dependence:
     # By their paths. A value is UNKNOWN unless the call was a jit's.
     arguments: dict[str, Any] = field(default_factory=dict)
     call: JitCall | None = None
+    # The jitted call that `call` was made under.
+    outer: JitCall | None = None
     constant: bool = False
 
     def clause(self) -> str:
@@ -58,12 +60,21 @@ class Dependence:
         assert self.call
         paths = list(self.arguments)
         names, function = listed(paths), f"`{self.function}`"
+        traced = any(map(tracers.is_tracer, self.arguments.values()))
+        if self.call.style == "equinox" and traced and self.outer:
+            outer = f"`{name_of(self.outer)}`"
+            if self.outer.style == "equinox":
+                return f"Give {outer} a Python number for what becomes {names}"
+            return f"Put what becomes {names} in `static_argnames` on the jit of {outer}"
         if self.call.style == "equinox":
             return f"Pass {names} to {function} as a Python number, which `filter_jit` keeps static"
         if not are_whole(self.call, paths):
             return f"Pass {names} to {function} as an argument of its own, in `static_argnames`"
+        if len(paths) == 1 and not paths[0].isidentifier():
+            position = [name for name, _, _ in self.call.arguments()].index(paths[0])
+            names += f", at position {position} of the call,"
         advice = f"Make {names} static, with `{static_option(self.call, paths)}` on the jit of "
-        if any(map(tracers.is_tracer, self.arguments.values())):
+        if traced:
             return f"{advice}{function}, and likewise on the jit that calls it"
         arrays = any(isinstance(v, jax.Array | np.ndarray) for v in self.arguments.values())
         return f"{advice}{function}{', and pass a Python number' * arrays}"
@@ -142,7 +153,7 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
 
 def _in_users_terms(found: Dependence, calls: Sequence[JitCall]) -> None:
     """JAX names what a wrapper such as `nnx.jit` passed on, so match those leaves by identity."""
-    for call in reversed(calls):
+    for depth, call in reversed(list(enumerate(calls))):
         passed = dict(leaves(call.inner or call))
         # JAX calls a keyword that `**kwargs` takes `kwargs['name']`.
         paths = [n if n in passed else _KEYWORD.sub(r"\1", n) for n in found.arguments]
@@ -154,4 +165,5 @@ def _in_users_terms(found: Dependence, calls: Sequence[JitCall]) -> None:
             names = names_of(values.values(), given)
             values = {n if n in given else names.get(id(v), n): v for n, v in values.items()}
         found.call, found.function, found.arguments = call, name_of(call), values
+        found.outer = calls[depth - 1] if depth else None
         return

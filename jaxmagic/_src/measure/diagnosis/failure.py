@@ -1,6 +1,7 @@
 """An exception's frames, read after the fact: the user's lines, and the jitted calls among them."""
 
 import ast
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -104,7 +105,10 @@ class Failure:
 
     @property
     def summary(self) -> str:
-        return self.message.strip().partition("\n")[0][:300]
+        """The first line, or the error's own where its message is a traceback, as Equinox's is."""
+        name = re.escape(type(self.error).__name__)
+        own = re.search(rf"\n[\w.]*{name}: (.+)", self.message)
+        return (own[1] if own else self.message.strip().partition("\n")[0])[:300]
 
     def causes(self) -> list[BaseException]:
         """The error, and those that a library raised it for."""

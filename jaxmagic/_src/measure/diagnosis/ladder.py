@@ -91,7 +91,7 @@ def _without_jit(call: JitCall) -> list[Rung]:
         with Snapshot.of_values(values), jax.disable_jit(name == "jit disabled"):
             rung = _attempt(name, lambda: function(*args, **kwargs))
         if differentiated and rung.outcome == "passes":
-            return Rung(name, "passes", "without the `grad` around it")
+            return Rung(name, "passes", "without the differentiation around it")
         return rung
 
     with recorder.recording(remember=False):

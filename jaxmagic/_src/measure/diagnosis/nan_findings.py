@@ -50,7 +50,7 @@ def born(birth: Birth, holder: str) -> Finding:
     if birth.kind == "given":
         source = f"`{birth.name}`" if birth.name else "a constant or an input"
         message = f"The NaN in {holder} was already in {source} when this line ran."
-        fix = "Clean it before the call, as with `jnp.nan_to_num`, or run its maker under `--nan`."
+        fix = "Drop, mask or fill those entries before the call, or run their maker under `--nan`."
     elif birth.kind == "opaque":
         message = (
             f"The NaN in {holder} is born inside `{birth.name}`, on an unknown line: the program "

@@ -153,8 +153,9 @@ def _donated(failure: Failure) -> Finding | None:
                 message = f"`{path}` no longer exists: `{callee}` was given {given} as a donated "
                 message += "argument, and deleted it."
                 fix = (
-                    f"Rebind the name to the call's result, as in `{name} = {callee}(...)`. If "
-                    f"you need the old value too, pass `jax.tree.map(jnp.copy, {name})`."
+                    f"Rebind the name to the call's result, as in `{name} = {callee}(...)`, "
+                    f"or `{name}, aux = {callee}(...)` if it returns more. "
+                    f"If you need the old value too, pass `jax.tree.map(jnp.copy, {name})`."
                 )
                 return failure.finding("donated-reuse", message, fix, _locate(file, call))
     subject = f"`{found[-1][1]}`" if found else "An array on this line"
