@@ -1,6 +1,7 @@
 import gc
 import math
 import signal
+import sys
 import time
 import weakref
 
@@ -241,6 +242,26 @@ def test_a_plain_function_around_a_jitted_helper_is_jitted_whole(shell):
     report = shell.report(QUICK + "f(x)")
     assert report.as_written == "eager" and "`helper`" in finding(report, "partly-jitted").message
     assert shell.report(QUICK + "--no-cold -helper(x) * x + x").as_written == "jit"
+
+
+def test_a_filter_jit_that_a_library_applied_stays(shell, tmp_path, monkeypatch, request):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    solver = "import equinox\n@equinox.filter_jit\ndef solve(a):\n    return a * a + a\n"
+    (folder / "some_solver.py").write_text(solver)
+    monkeypatch.syspath_prepend(folder)
+    request.addfinalizer(lambda: sys.modules.pop("some_solver", None))
+    shell.run(HEAD + "import some_solver\ndef f(a): return some_solver.solve(a)")
+    report = shell.report(QUICK + "f(x)")
+    assert report.as_written == "eager" and timed(report) == {"jit", "eager"}
+    assert report.agreement.agree and "partly-jitted" not in codes(report)
+
+
+def test_plain_code_that_always_compiles_is_told_that_jit_cures_it(shell):
+    shell.run(HEAD + "def f(a): return jax.lax.scan(lambda c, e: (c + e, c), a[0], a)")
+    report = shell.report(QUICK + "f(x)")
+    assert timed(report) == {"jit"}
+    assert "under `jax.jit`" in finding(report, "compiles-every-call").fix
 
 
 def test_eager_gets_arrays_where_jit_would_have_made_them(shell):

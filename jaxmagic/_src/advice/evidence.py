@@ -110,5 +110,5 @@ class Evidence:
     def compile_ns(self, program: ProgramSummary) -> int | None:
         """The time of one compile of a program, or None if it was compiled before this run."""
         rows = [c for c in self.compiles if c.count and _key(c.function) == _key(program.name)]
-        total = sum((c.trace_ns or 0) + (c.lower_ns or 0) + (c.compile_ns or 0) for c in rows)
+        total = sum(c.total_ns or 0 for c in rows)
         return total // sum(c.count for c in rows) if rows else None

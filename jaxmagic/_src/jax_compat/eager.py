@@ -169,6 +169,14 @@ class OuterJits:
             return False
         return exported is fun or hasattr(fun, "__wrapped__")
 
+    def _is_a_librarys(self, wrapper: Any) -> bool:
+        """Whether an installed package exports this very wrapper, as Diffrax does its solver."""
+        home = getattr(wrapper, "__module__", "__main__")
+        exports = getattr(sys.modules.get(home), "__dict__", {})
+        if home == "__main__" or exports.get(getattr(wrapper, "__qualname__", "")) is not wrapper:
+            return False
+        return "__file__" in exports and not self._is_user_file(str(exports["__file__"]))
+
     def undecorated(self, value: object) -> Any:
         """The function inside `value` if that is one of the jits that were seen, or None."""
         fun = getattr(value, "_fun", None) if type(value).__name__ == "PjitFunction" else None
@@ -191,10 +199,15 @@ class OuterJits:
         return float(np.median(times))
 
     def _within(self, fun: Any, call: Callable[[], Any]) -> Any:
-        """Make a call that is inside an outermost jit, where dispatch is as it always is."""
+        """Count a call of one of the user's outermost jits, and make it."""
         __tracebackhide__ = True
         self.seen[getattr(fun, "__name__", type(fun).__name__)] = None
         self.calls += 1
+        return self._undisturbed(call)
+
+    def _undisturbed(self, call: Callable[[], Any]) -> Any:
+        """Make a call inside which dispatch is as it always is."""
+        __tracebackhide__ = True
         before = self._key.swap_local(None)
         try:
             self._inside = True
@@ -259,6 +272,8 @@ class OuterJits:
             jitted = partial(original.__get__(wrapper, type(wrapper)), *args, **kwargs)
             if not self._is_outermost():
                 return jitted()
+            if self._is_a_librarys(wrapper):
+                return self._undisturbed(jitted)
             eager = partial(unwrapped, wrapper, args, kwargs)
             return self._within(wrapper, eager if self._removing else jitted)
 

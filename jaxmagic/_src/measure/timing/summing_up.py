@@ -138,15 +138,18 @@ def _advice(session: Session, timing: Timing) -> list[Finding]:
 def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
     written = session.written
     if written.compiles_every_call:
-        explained = any(finding.code == "recompile" for finding in session.findings)
+        fix: str | None = "Define jitted functions and loop bodies once, and keep shapes the same."
+        if jit_ns := modes.get("jit", Mode()).median_ns:
+            takes = units.duration(jit_ns)
+            fix = f"Put it under `jax.jit`: it then compiles once, and a call takes {takes}."
+        elif any(finding.code == "recompile" for finding in session.findings):
+            fix = None
         yield Finding(
             code="compiles-every-call",
             severity="warning",
             message="The statement compiles on every call, so it has no warm time. A call takes "
             f"about {units.duration(written.call_ns)}.",
-            fix=None
-            if explained
-            else "Define jitted functions and loop bodies once, and keep shapes the same.",
+            fix=fix,
             cost_ns=round(written.call_ns),
         )
     yield from _on_samples(session, modes)
