@@ -264,6 +264,12 @@ def test_plain_code_that_always_compiles_is_told_that_jit_cures_it(shell):
     assert "under `jax.jit`" in finding(report, "compiles-every-call").fix
 
 
+def test_the_op_that_compiles_as_the_state_moves_on_is_named(shell):
+    shell.run(HEAD + "n = 700")
+    report = shell.report(QUICK + "n += 1; jax.lax.integer_pow(x, n)")
+    assert "`integer_pow`" in finding(report, "compiles-every-call").message
+
+
 def test_eager_gets_arrays_where_jit_would_have_made_them(shell):
     shell.run(HEAD + "f = jax.jit(lambda a, s: a.at[0].set(s.sum())); a = np.ones(4)")
     report = shell.report(QUICK + "f(a, 2.0)")

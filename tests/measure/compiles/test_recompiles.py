@@ -164,3 +164,11 @@ def test_a_number_for_a_librarys_function_is_not_to_become_an_array(record):
     setup = "import equinox as eqx, optax\nloss = eqx.filter_jit(optax.huber_loss)"
     (finding,) = record(setup, "loss(x, delta=0.1), loss(x, delta=0.2)").findings()
     assert "A library's function may need" in finding.fix and "asarray" not in finding.fix
+
+
+def test_a_function_that_a_library_makes_anew_is_a_repeat_in_a_later_cell(record):
+    source = "def run(v):\n    return jax.lax.scan(lambda c, e: (c + e, c), 0.0, v)"
+    setup = f"exec(compile({source!r}, '/site-packages/fitting.py', 'exec'))"
+    (finding,) = record(setup, "run(x)", "run(x)").findings()
+    assert (finding.code, finding.severity) == ("recompile", "note")
+    assert "A library makes this function anew" in finding.fix

@@ -34,12 +34,13 @@ def judge(entries: Iterable[Entry]) -> dict[Entry, Verdict]:
         # Running a cell again makes its functions again: at its top level, or to keep them.
         top_level = entry.site is not None and entry.site[2] == "<module>"
         kept = top_level or latest[sighting.function].alive()
-        verdicts[entry] = _verdict(sighting, rerun=kept and sighting.function not in seen)
+        rerun = kept and sighting.function not in seen
+        verdicts[entry] = _verdict(sighting, rerun=rerun, users=entry.in_users_hands)
         seen.add(sighting.function)
     return verdicts
 
 
-def _verdict(sighting: Sighting, *, rerun: bool) -> Verdict:
+def _verdict(sighting: Sighting, *, rerun: bool, users: bool) -> Verdict:
     version = sighting.version
     if sighting.same:
         baseline, found = _closest(sighting.same, version)
@@ -56,7 +57,7 @@ def _verdict(sighting: Sighting, *, rerun: bool) -> Verdict:
     if not sighting.others or sighting.siblings:
         under = " of ".join(version.signature.roles)
         return Verdict(f"first compile under {under}" if under else "first compile")
-    if rerun:
+    if rerun and users:
         return Verdict("first compile since the function was defined again")
     baseline, found = _closest(sighting.others, version)
     found = [Change("new function", ITSELF, "", ""), *found]

@@ -60,6 +60,11 @@ def fix(changes: Sequence[Change], repeats: Repeats) -> str:
 
 
 def _hoist(repeats: Repeats) -> str:
+    if not repeats.entries[0].in_users_hands:
+        return (
+            "A library makes this function anew each time. Do more in each call of the library, "
+            "or put that call under one `jax.jit`."
+        )
     site = repeats.entries[0].site
     caller = site[2].split(".<locals>")[0] if site else "<module>"
     if repeats.function.style == "loop":

@@ -118,6 +118,10 @@ class Log:
         """Spans that do not overlap, in order, on the clock of `time.perf_counter_ns`."""
         return list(self._spans)
 
+    def op_names(self) -> list[str]:
+        """Those of JAX's own ops that compiled for one of the user's lines."""
+        return list(dict.fromkeys(name for (_, name), fold in self._ops.items() if fold.count))
+
     def phase_ns(self) -> dict[CompilePhase, int]:
         return {phase: self._phase_ns[phase] for phase in get_args(CompilePhase)}
 

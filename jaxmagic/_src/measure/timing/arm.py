@@ -60,6 +60,8 @@ class Arm:
         self.first_ns: int | None = None
         self.call_ns = 0.0
         self.compiles_every_call = False
+        # JAX's own ops that compiled in the last call of the warm-up.
+        self.compiled_ops: list[str] = []
         # Timed calls that compiled, and are left out for that reason.
         self.calls_that_compiled = 0
         self.donated: list[str] = []
@@ -116,6 +118,7 @@ class Arm:
             start = perf_counter_ns()
             waiting.everything(self._counted_run())
             self.call_ns = perf_counter_ns() - start
+        self.compiled_ops = log.op_names()
         return log.count > 0
 
     def warm_up(self) -> None:

@@ -138,6 +138,8 @@ def _advice(session: Session, timing: Timing) -> list[Finding]:
 def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
     written = session.written
     if written.compiles_every_call:
+        ops = listed([f"`{name}`" for name in written.compiled_ops])
+        culprits = f" The last call compiled JAX's own {ops}, for a new shape or value." * bool(ops)
         fix: str | None = "Define jitted functions and loop bodies once, and keep shapes the same."
         if jit_ns := modes.get("jit", Mode()).median_ns:
             takes = units.duration(jit_ns)
@@ -148,7 +150,7 @@ def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding
             code="compiles-every-call",
             severity="warning",
             message="The statement compiles on every call, so it has no warm time. A call takes "
-            f"about {units.duration(written.call_ns)}.",
+            f"about {units.duration(written.call_ns)}.{culprits}",
             fix=fix,
             cost_ns=round(written.call_ns),
         )
