@@ -38,6 +38,11 @@ def test_an_error_fails_the_cell_at_its_line_after_the_report(shell):
     assert traceback.extract_tb(outcome.error.__traceback__)[-1].line == "x / 0"
 
 
+def test_a_flag_after_the_code_is_a_usage_error(shell):
+    assert "flags come before the code" in str(shell.attempt("%jaxprof f(x) --warmup 1").error)
+    assert isinstance(shell.attempt("%jaxprof f(x) 1").error, SyntaxError)
+
+
 def test_a_syntax_error_names_the_cells_line(shell):
     outcome = shell.attempt("%%jaxprof\nx = 1\nx +")
     assert isinstance(outcome.error, SyntaxError)

@@ -212,3 +212,10 @@ def test_another_process_counts_as_load():
     subprocess.run([sys.executable, "-c", spin], check=True)
     seconds = meter.others_share() * (time.perf_counter() - start) * len(os.sched_getaffinity(0))
     assert seconds > 0.2
+
+
+def test_the_line_form_runs_no_jitted_call(shell, arrays):
+    shell.run("step = jax.jit(jnp.negative, donate_argnums=0); s = x + 1")
+    error = shell.attempt("%jaxcompare step(s) step(s)").error
+    assert isinstance(error, UsageError) and "one a line" in str(error)
+    assert not shell.ns["s"].is_deleted()

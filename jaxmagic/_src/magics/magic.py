@@ -70,10 +70,19 @@ class Magic(Configurable):
         if self.body is None:
             if not self.line.strip():
                 raise self.misuse("there is no code to run")
-            return self.parse(self.line)
+            return self._parse_line()
         if not self.line_is_blank:
             raise self.misuse(f"`{self.line.strip()}` is no flag: code goes on the lines below")
         return self.parse(self.body, below=1)
+
+    def _parse_line(self) -> Statement:
+        try:
+            return self.parse(self.line)
+        except SyntaxError:
+            spellings = {flag.spelling for flag in self.flag_traits()}
+            if late := next((word for word in self.line.split() if word in spellings), None):
+                raise self.misuse(f"`{late}` is a flag, and flags come before the code") from None
+            raise
 
     def run_as_cell(self, run: Run, code: Callable[[], object]) -> object:
         """Call `code` under `run`, and show the report even if the code fails."""

@@ -3,6 +3,7 @@
 import ast
 import io
 import re
+import sys
 import tokenize
 from dataclasses import replace
 
@@ -70,6 +71,8 @@ class JaxCompare(Magic):
         from jaxmagic._src.api.torch_import import as_path
 
         steps, words = self._steps(), references.split(self.line)
+        if call := next(filter(self._calls_a_jit, words), None):
+            raise self.misuse(f"`{call}` is no report: statements go in `%%jaxcompare`, one a line")
         if len(words) == 2:
             a, b = (references.resolve(self, word) for word in words)
             labels = [
@@ -87,6 +90,15 @@ class JaxCompare(Magic):
         same = a.kind == b.kind == "profile" and a.framework == b.framework
         same = same or (a.kind == b.kind == "timing" and a.statement == b.statement)
         return compare(a, b, steps=steps, labels=("before", "after") if same else None)
+
+    def _calls_a_jit(self, word: str) -> bool:
+        """Evaluating such a word would run a program for real, and perhaps donate its arguments."""
+        name, bracket, _ = word.partition("(")
+        if not bracket or "jax" not in sys.modules:
+            return False
+        from jaxmagic._src.jax_compat.stages import is_jitted
+
+        return is_jitted(self.namespace.get(name))
 
     def _steps(self) -> list[int | None] | None:
         if self.steps is None:
