@@ -35,6 +35,8 @@ def read(path: Path) -> Record:
         from_torch = torch_import.traces_in(path) and not any(path.rglob("*.xplane.pb"))
         return torch_import.read_file(path) if from_torch else _read_trace(path)
     head = files.read_head(path)
+    if head.lstrip()[:14].lower() == b"<!doctype html":
+        raise Error(f"{path} is a web page: open it in a browser, or load a report saved as .json")
     saved = _SAVED.match(head)
     if not saved and (
         xspace.is_xspace(head) or xspace.is_jax_json(head) or ".xplane.pb" in path.name
