@@ -47,6 +47,7 @@ def test_a_syntax_error_names_the_cells_line(shell):
     outcome = shell.attempt("%%jaxprof\nx = 1\nx +")
     assert isinstance(outcome.error, SyntaxError)
     assert outcome.error.lineno == 3
+    assert "jaxmagic/_src" not in outcome.output
 
 
 def test_inside_a_function_the_code_sees_its_variables(shell):

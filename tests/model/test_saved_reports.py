@@ -41,6 +41,8 @@ def test_a_saved_report_opens_whole_and_saves_in_every_form(kind, tmp_path):
     for suffix in ("json", "html", "txt", "csv"):
         report.save(tmp_path / f"again.{suffix}")
     assert jaxmagic.load(tmp_path / "again.json") == report == pickle.loads(pickle.dumps(report))
+    with pytest.raises(jaxmagic.Error, match="open it in a browser"):
+        jaxmagic.load(tmp_path / "again.html")
     assert (tmp_path / "again.txt").read_text("utf-8").strip()
     with (tmp_path / "again.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)

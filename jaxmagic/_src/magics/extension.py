@@ -62,7 +62,11 @@ def _entry_point(defaults: Magic) -> Callable[..., object]:
         except BaseException as error:
             if isinstance(error, Error) and not _passed_user_code(error):
                 raise UsageError(str(error)) from None
-            error.__traceback__ = sources.without_our_frames(error.__traceback__)
+            # A syntax error in the magic's code has no frame of the user's, and needs none.
+            unparsed = isinstance(error, SyntaxError) and not _passed_user_code(error)
+            error.__traceback__ = (
+                None if unparsed else sources.without_our_frames(error.__traceback__)
+            )
             raise
         return None if _silenced(line if body is None else body) else value
 

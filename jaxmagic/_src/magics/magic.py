@@ -63,15 +63,7 @@ class Magic(Configurable):
 
     def parse(self, text: str, *, below: int = 0) -> Statement:
         """Any code in the magic, which starts `below` lines under the magic's own line."""
-        __tracebackhide__ = True
-        try:
-            return cell.statement(self.shell, text, self.namespace, below=below)
-        except SyntaxError as error:
-            spellings = {flag.spelling for flag in self.flag_traits()}
-            late = [word for word in text.split()[1:] if word in spellings]
-            if late and not below:
-                raise self.misuse(f"flags such as {late[0]} go before the code") from None
-            raise error.with_traceback(None) from None
+        return cell.statement(self.shell, text, self.namespace, below=below)
 
     def statement(self) -> Statement:
         """The body in the cell form, and the rest of the line in the line form."""
