@@ -214,8 +214,28 @@ def test_another_process_counts_as_load():
     assert seconds > 0.2
 
 
-def test_the_line_form_runs_no_jitted_call(shell, arrays):
-    shell.run("step = jax.jit(jnp.negative, donate_argnums=0); s = x + 1")
-    error = shell.attempt("%jaxcompare step(s) step(s)").error
-    assert isinstance(error, UsageError) and "one a line" in str(error)
-    assert not shell.ns["s"].is_deleted()
+@pytest.mark.parametrize(
+    "call", ["step(s)", "train(s)", "steps[0](s)", "steps[1](s)", "[compiled(s)]"]
+)
+def test_the_line_form_runs_no_jitted_call(shell, arrays, call):
+    shell.run("""
+        step = jax.jit(jnp.negative, donate_argnums=0)
+        steps, compiled = [step, jax.jit(lambda a: a + 1)], step.lower(x).compile()
+
+        def train(a):
+            try:
+                return step(a)
+            except Exception:
+                return None
+
+        s = step(x + 1)
+    """)
+    error = shell.attempt(f"%jaxcompare {call} {call}").error
+    assert isinstance(error, UsageError) and "`%%jaxcompare`, one a line" in str(error)
+    assert shell.run("float(step(s)[0, 0])").value == 1
+
+
+def test_the_line_form_takes_calls_that_give_a_report(shell, arrays):
+    shell.ns.update(jaxmagic=jaxmagic, paths=[TABLE])
+    typed = "jaxmagic.load(paths[0]) jaxmagic.load(paths[int(x[0, 0])])"
+    assert shell.report(f"%jaxcompare -q --steps 1,3 {typed}").ratio == pytest.approx(3)

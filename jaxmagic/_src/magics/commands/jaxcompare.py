@@ -18,6 +18,10 @@ from jaxmagic._src.report import Report
 _SETUP = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
+class _Launch(BaseException):
+    """Not an `Exception`, so that the user's `except Exception` lets it through."""
+
+
 class JaxCompare(Magic):
     """Set two reports, or several statements, side by side: which is faster, and in what.
 
@@ -71,10 +75,10 @@ class JaxCompare(Magic):
         from jaxmagic._src.api.torch_import import as_path
 
         steps, words = self._steps(), references.split(self.line)
-        if call := next(filter(self._calls_a_jit, words), None):
-            raise self.misuse(f"`{call}` is no report: statements go in `%%jaxcompare`, one a line")
+        if call := next(filter(self._calls_a_program, words), None):
+            raise self._not_a_report(call)
         if len(words) == 2:
-            a, b = (references.resolve(self, word) for word in words)
+            a, b = map(self._resolve, words)
             labels = [
                 path.name if (path := as_path(source)) and not word.isidentifier() else word
                 for word, source in zip(words, (a, b), strict=True)
@@ -91,14 +95,39 @@ class JaxCompare(Magic):
         same = same or (a.kind == b.kind == "timing" and a.statement == b.statement)
         return compare(a, b, steps=steps, labels=("before", "after") if same else None)
 
-    def _calls_a_jit(self, word: str) -> bool:
-        """Evaluating such a word would run a program for real, and perhaps donate its arguments."""
-        name, bracket, _ = word.partition("(")
-        if not bracket or "jax" not in sys.modules:
-            return False
-        from jaxmagic._src.jax_compat.stages import is_jitted
+    def _not_a_report(self, word: str) -> Exception:
+        return self.misuse(
+            f"`{word}` runs a JAX program: statements go in `%%jaxcompare`, one a line"
+        )
 
-        return is_jitted(self.namespace.get(name))
+    def _calls_a_program(self, word: str) -> bool:
+        """Whether it calls one by name. That also finds those whose launch cannot be stopped."""
+        names = re.findall(r"(?<![\w.])(\w+)\(", word)
+        if not names or "jax" not in sys.modules or references.is_path(word, self.namespace):
+            return False
+        from jax.stages import Compiled
+
+        from jaxmagic._src.jax_compat.stages import is_jitted, is_old_pmap
+
+        called = map(self.namespace.get, names)
+        return any(is_jitted(f) or is_old_pmap(f) or isinstance(f, Compiled) for f in called)
+
+    def _resolve(self, word: str) -> object:
+        """What the word refers to. A program of the user's is stopped before it can donate."""
+        __tracebackhide__ = True
+        if word.isidentifier() or "jax" not in sys.modules:
+            return references.resolve(self, word)
+        from jaxmagic._src.jax_compat import dispatch
+
+        def stop(call: dispatch.ProgramCall) -> None:
+            if not call.builtin or any(call.donated):
+                raise _Launch
+
+        try:
+            with dispatch.intercept(stop):
+                return references.resolve(self, word)
+        except _Launch:
+            raise self._not_a_report(word) from None
 
     def _steps(self) -> list[int | None] | None:
         if self.steps is None:
