@@ -169,13 +169,21 @@ class OuterJits:
             return False
         return exported is fun or hasattr(fun, "__wrapped__")
 
-    def _is_a_librarys(self, wrapper: Any) -> bool:
-        """Whether an installed package exports this very wrapper, as Diffrax does its solver."""
+    def _is_a_librarys(self, wrapper: Any, caller: FrameType) -> bool:
+        """Whether an installed package made this wrapper, as Diffrax does for its solver."""
         home = getattr(wrapper, "__module__", "__main__")
         exports = getattr(sys.modules.get(home), "__dict__", {})
-        if home == "__main__" or exports.get(getattr(wrapper, "__qualname__", "")) is not wrapper:
+        if home == "__main__" or self._is_user_file(str(exports.get("__file__", ""))):
             return False
-        return "__file__" in exports and not self._is_user_file(str(exports["__file__"]))
+        if id(wrapper) not in self._known:
+            owner = exports.get(str(getattr(wrapper, "__qualname__", "")).partition(".")[0])
+            held = [*exports.values(), *(vars(owner).values() if isinstance(owner, type) else ())]
+            # Flax and Equinox also call the wrappers that the user made of their modules.
+            calling = _package(caller.f_globals.get("__name__"))
+            at_home = calling == _package(home) and calling != _package(type(wrapper).__module__)
+            theirs = "__file__" in exports and (at_home or any(v is wrapper for v in held))
+            self._known[id(wrapper)] = wrapper, not theirs
+        return not self._known[id(wrapper)][1]
 
     def undecorated(self, value: object) -> Any:
         """The function inside `value` if that is one of the jits that were seen, or None."""
@@ -272,7 +280,7 @@ class OuterJits:
             jitted = partial(original.__get__(wrapper, type(wrapper)), *args, **kwargs)
             if not self._is_outermost():
                 return jitted()
-            if self._is_a_librarys(wrapper):
+            if self._is_a_librarys(wrapper, sys._getframe(1)):
                 return self._undisturbed(jitted)
             eager = partial(unwrapped, wrapper, args, kwargs)
             return self._within(wrapper, eager if self._removing else jitted)
