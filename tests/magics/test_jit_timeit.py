@@ -244,30 +244,90 @@ def test_a_plain_function_around_a_jitted_helper_is_jitted_whole(shell):
     assert shell.report(QUICK + "--no-cold -helper(x) * x + x").as_written == "jit"
 
 
-def test_a_filter_jit_that_a_library_applied_stays(shell, tmp_path, monkeypatch, request):
+SOLVER = """
+import equinox, jax
+def _solve(a): return a * a + a
+@equinox.filter_jit
+def decorated(a): return _solve(a)
+@jax.jit
+def with_jax(a): return _solve(a)
+renamed = equinox.filter_jit(_solve)
+def on_the_spot(a): return equinox.filter_jit(_solve)(a)
+class Solver(equinox.Module):
+    @equinox.filter_jit
+    def run(self, a): return _solve(a)
+"""
+
+
+@pytest.fixture
+def solver(shell, tmp_path, monkeypatch):
     folder = tmp_path / "site-packages"
     folder.mkdir()
-    solver = "import equinox\n@equinox.filter_jit\ndef solve(a):\n    return a * a + a\n"
-    (folder / "some_solver.py").write_text(solver)
+    (folder / "solver.py").write_text(SOLVER)
     monkeypatch.syspath_prepend(folder)
-    request.addfinalizer(lambda: sys.modules.pop("some_solver", None))
-    shell.run(HEAD + "import some_solver\ndef f(a): return some_solver.solve(a)")
+    shell.run(HEAD + "import equinox, solver")
+    yield
+    del sys.modules["solver"]
+
+
+@pytest.mark.parametrize(
+    "name", ["decorated", "with_jax", "renamed", "on_the_spot", "Solver().run"]
+)
+def test_a_jit_that_a_library_applied_stays(shell, solver, name):
+    shell.run(f"def f(a): return solver.{name}(a)")
     report = shell.report(QUICK + "f(x)")
     assert report.as_written == "eager" and timed(report) == {"jit", "eager"}
     assert report.agreement.agree and "partly-jitted" not in codes(report)
+
+
+def test_the_users_filter_jit_on_a_librarys_function_is_removed(shell, solver):
+    shell.run("f = equinox.filter_jit(solver._solve)")
+    report = shell.report(QUICK + "--no-cold f(x)")
+    assert report.as_written == "jit" and timed(report) == {"jit", "eager"}
 
 
 def test_plain_code_that_always_compiles_is_told_that_jit_cures_it(shell):
     shell.run(HEAD + "def f(a): return jax.lax.scan(lambda c, e: (c + e, c), a[0], a)")
     report = shell.report(QUICK + "f(x)")
     assert timed(report) == {"jit"}
-    assert "under `jax.jit`" in finding(report, "compiles-every-call").fix
+    assert "Wrap the call in `jax.jit`" in finding(report, "compiles-every-call").fix
 
 
-def test_the_op_that_compiles_as_the_state_moves_on_is_named(shell):
-    shell.run(HEAD + "n = 700")
-    report = shell.report(QUICK + "n += 1; jax.lax.integer_pow(x, n)")
-    assert "`integer_pow`" in finding(report, "compiles-every-call").message
+def test_an_op_that_compiles_as_the_state_moves_on_leaves_a_warm_time(shell):
+    # As in Adam's bias correction: outside jit, each exponent is a program of its own.
+    shell.run(HEAD + "n = jnp.int32(700)\ndef update(n): return n + 1, (x / 3) ** n")
+    report = shell.report(QUICK + "n, y = update(n)")
+    assert timed(report) == {"jit", "eager"} and codes(report) == {"restored-each-call"}
+    found = finding(report, "restored-each-call")
+    assert found.severity == "warning" and "`integer_pow`" in found.message
+    assert "Wrap the call in `jax.jit`" in found.fix and "every call" not in str(report)
+    assert shell.ns["n"] == 700 and compiles_nothing(shell, "update(n)")
+    assert not compiles_nothing(shell, "update(n + 100)")
+
+
+def test_a_jitted_function_that_compiles_for_each_state_has_no_warm_time(shell):
+    shell.run(HEAD + "n = 0; f = jax.jit(lambda a, n: a + n, static_argnums=1)")
+    report = shell.report("%jit_timeit -n1 -r1 --no-eager --no-cold n += 1; f(x, n)")
+    assert report.modes["jit"].compiles_every_call and not timed(report)
+
+
+def test_compiles_that_come_to_an_end_leave_a_warm_time(shell, monkeypatch):
+    monkeypatch.setattr("jaxmagic._src.measure.timing.arm._PATIENCE_NS", math.inf)
+    shell.run(HEAD + "import itertools; powers = itertools.cycle(range(900, 905))")
+    report = shell.report(QUICK + "x ** next(powers)")
+    assert "eager" in timed(report) and "every call" not in str(report)
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_only_one_calls_compile_counts_as_the_users_loss(shell, earlier_calls):
+    shell.run(
+        HEAD
+        + "apply = jax.jit(lambda g, a: g(a), static_argnums=0)\n"
+        + "def f(a): return apply(lambda b: b * 2, a)"
+        + "\nf(x)" * earlier_calls
+    )
+    report = shell.report("%jit_timeit -n1 -r1 --no-eager --no-cold f(x)")
+    assert report.runs > 2 and "compiled twice," in finding(report, "recompile").message
 
 
 def test_eager_gets_arrays_where_jit_would_have_made_them(shell):

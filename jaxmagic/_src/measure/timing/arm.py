@@ -23,6 +23,9 @@ Context = Callable[[], AbstractContextManager[object]]
 # A state can compile twice more before it settles: once for weak types, once for shardings.
 _SETTLING_CALLS = 3
 _SLOW_COMPILES_NS = 10**9
+# Compiles that are cheap, or getting fewer, have more calls to come to an end.
+_MOST_SETTLING_CALLS = 8
+_PATIENCE_NS = 5 * 10**8
 _QUICK_NS = 10**8
 _SAMPLES_KEPT = 200
 
@@ -36,6 +39,16 @@ def runner(statement: Statement) -> Callable[[], object]:
     return statement.runner(codes)
 
 
+def _keeps_compiling(counts: list[int], spent_ns: float, call_ns: float) -> bool:
+    """Whether to stop waiting for a call that compiles nothing. `counts` has each call's."""
+    calls = sum(map(bool, counts))
+    if calls >= _MOST_SETTLING_CALLS:
+        return True
+    slow = call_ns > _SLOW_COMPILES_NS and counts[0] > 0
+    enough = calls >= _SETTLING_CALLS - slow and spent_ns > _PATIENCE_NS
+    return enough and counts[-1] >= counts[-2]
+
+
 class Arm:
     """Call `first_call`, then `warm_up`, and then give it to the sampler.
 
@@ -47,6 +60,8 @@ class Arm:
         runs: how often it has been run. Without `runs_python`, the user's code ran only once.
         donated: arrays that a call deletes and the next one needs, which are revived in between.
         from_scratch: why the whole state is restored before each call, if it is.
+        new_state_ns: the time of a call on the state that the last one left, if JAX's own ops
+            compile for each such state. The calls that are timed then start from the saved one.
         rounds: for each round, the times of the calls in each of its blocks.
     """
 
@@ -60,8 +75,11 @@ class Arm:
         self.first_ns: int | None = None
         self.call_ns = 0.0
         self.compiles_every_call = False
-        # JAX's own ops that compiled in the last call of the warm-up.
+        self.new_state_ns: float | None = None
+        # JAX's own ops in the last call of the warm-up that compiled, and whether that was all.
         self.compiled_ops: list[str] = []
+        self._only_ops_compiled = False
+        self._has_recompiled = False
         # Timed calls that compiled, and are left out for that reason.
         self.calls_that_compiled = 0
         self.donated: list[str] = []
@@ -110,16 +128,19 @@ class Arm:
         self.changes_state = bool(deleted or any(self.snapshot.changes()))
         self.changes_state |= bool(self.snapshot.reach.buffers)
 
-    def _one_call(self) -> bool:
-        """Time a call for the plan, and return whether it compiled."""
+    def _one_call(self) -> int:
+        """Time a call for the plan, and return how many programs it compiled."""
         __tracebackhide__ = True
         self._reset()
-        with recorder.recording() as log:
+        # One repeat shows why the statement compiles again. The others are not the user's loss.
+        with recorder.recording(remember=not self._has_recompiled) as log:
             start = perf_counter_ns()
             waiting.everything(self._counted_run())
             self.call_ns = perf_counter_ns() - start
-        self.compiled_ops = log.op_names()
-        return log.count > 0
+        if log.count:
+            self._has_recompiled, self.compiled_ops = True, log.op_names()
+            self._only_ops_compiled = all(row.builtin for row in log.compiles() if row.count)
+        return log.count
 
     def warm_up(self) -> None:
         """Run until nothing compiles any more, and find out how to wait."""
@@ -130,14 +151,15 @@ class Arm:
 
     def _settle(self) -> None:
         __tracebackhide__ = True
-        compiled = [self._one_call()]
+        start, counts = perf_counter_ns(), [self._one_call()]
         # The first of these calls repeats the first call; a changed state shows in the second.
-        while compiled[-1] or (len(compiled) == 1 and self.changes_state):
-            slow = self.call_ns > _SLOW_COMPILES_NS and compiled[0]
-            if sum(compiled) >= _SETTLING_CALLS - slow:
+        while counts[-1] or (len(counts) == 1 and self.changes_state):
+            if _keeps_compiling(counts, perf_counter_ns() - start, self.call_ns):
+                if not counts[0] and self._only_ops_compiled and self._hold_state():
+                    break
                 self.compiles_every_call = True
                 return
-            compiled.append(self._one_call())
+            counts.append(self._one_call())
         # The first call after a compile, or after dispatch was intercepted, is a slow one.
         times = [self.call_ns]
         while len(times) < 3 and min(times) < _QUICK_NS:
@@ -145,6 +167,16 @@ class Arm:
             times.append(self.call_ns)
         self.call_ns = min(times)
         self.waiter = waiting.choose(self._next_run, self.snapshot, self.call_ns)
+
+    def _hold_state(self) -> bool:
+        """Start each call from the saved state, if such a call compiles nothing."""
+        __tracebackhide__ = True
+        new_state_ns = self.call_ns
+        self.snapshot.restore()
+        if self._one_call():
+            return False
+        self.from_scratch, self.new_state_ns = "compiles", new_state_ns
+        return True
 
     def _repeating(self, action: Callable[[], None]) -> None:
         """If the statement fails on the state that it left, go on from the saved state."""

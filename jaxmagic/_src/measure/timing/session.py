@@ -110,7 +110,10 @@ class Session:
             self._say("Warming up")
             arm.warm_up()
         self._stored_for_good = [n for n, array in self._kept_arrays() if id(array) not in once]
-        self.findings += whole.findings()
+        # Where the first call shows why it always compiles, a repeat of ours adds only a cost.
+        first = log.findings() if arm.compiles_every_call else ()
+        explained = any(finding.code == "recompile" for finding in first)
+        self.findings += first if explained else whole.findings()
         if not arm.compiles_every_call:
             self.timed[self.as_written] = arm
 

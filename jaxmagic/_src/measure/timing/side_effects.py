@@ -46,6 +46,16 @@ def total_runs(arms: Sequence[Arm]) -> int:
     return sum(arm.runs if arm.runs_python else 1 for arm in arms)
 
 
+def on_new_state(arm: Arm) -> Finding:
+    ops = listed([f"`{name}`" for name in arm.compiled_ops]) if arm.compiled_ops else "ops"
+    return note(
+        "restored-each-call",
+        f"Outside jit, calls in a row kept compiling JAX's own {ops} as the state moved on, and "
+        f"took about {units.duration(arm.new_state_ns or 0)} each. The timed calls all start from "
+        "your present state, and compile nothing.",
+    )
+
+
 def side_effect_findings(
     snapshot: Snapshot, arms: Sequence[Arm], printed: Printed | None = None
 ) -> Iterator[Finding]:
@@ -75,7 +85,9 @@ def side_effect_findings(
             "is intact.",
             "Assign the result to the donated name, as in `x = f(x)`.",
         )
-    if error := next((arm.from_scratch for arm in arms if arm.from_scratch), None):
+    yield from (on_new_state(arm) for arm in arms if arm.new_state_ns)
+    failed = (arm for arm in arms if arm.from_scratch and not arm.new_state_ns)
+    if error := next((arm.from_scratch for arm in failed), None):
         yield note(
             "restored-each-call",
             f"The statement raised {error} when run on the state that it had left, so the state "

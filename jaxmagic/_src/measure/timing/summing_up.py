@@ -8,6 +8,7 @@ from jaxmagic._src.comparison import verdict
 from jaxmagic._src.comparison.agreement import agreement
 from jaxmagic._src.measure import environment
 from jaxmagic._src.measure.timing import sampler, side_effects
+from jaxmagic._src.measure.timing.arm import Arm
 from jaxmagic._src.measure.timing.rivals import Rival, describe
 from jaxmagic._src.measure.timing.session import Session
 from jaxmagic._src.model import units
@@ -52,7 +53,7 @@ def record(session: Session, error: BaseException | None) -> Timing:
     timing = _compared(timing, session)
     findings = [
         *session.findings,
-        *side_effects.side_effect_findings(session.snapshot, arms, session.printed),
+        *_on_repeats(session, arms, modes),
         *_on_modes(session, modes),
         *(f for name, rival in session.rivals.items() for f in _on_rival(session, name, rival)),
     ]
@@ -135,17 +136,36 @@ def _advice(session: Session, timing: Timing) -> list[Finding]:
     return found
 
 
+def _jit_as_the_cure(modes: dict[ModeName, Mode]) -> str | None:
+    jit = modes.get("jit", Mode())
+    if not jit.median_ns or jit.agrees is False:
+        return None
+    takes = units.duration(jit.median_ns)
+    return f"Wrap the call in `jax.jit`: it then compiles once, and a call takes {takes}."
+
+
+def _on_repeats(
+    session: Session, arms: list[Arm], modes: dict[ModeName, Mode]
+) -> Iterator[Finding]:
+    """Compiles on each new state are a warning where the user's own loop would have them."""
+    own = side_effects.on_new_state(session.written) if session.written.new_state_ns else None
+    for finding in side_effects.side_effect_findings(session.snapshot, arms, session.printed):
+        if finding == own:
+            cure = _jit_as_the_cure(modes) if session.as_written == "eager" else None
+            fix = cure or "Move these ops into a jitted function, and keep shapes the same."
+            yield replace(finding, severity="warning", fix=fix)
+        else:
+            yield finding
+
+
 def _on_modes(session: Session, modes: dict[ModeName, Mode]) -> Iterator[Finding]:
     written = session.written
     if written.compiles_every_call:
         ops = listed([f"`{name}`" for name in written.compiled_ops])
         culprits = f" The last call compiled JAX's own {ops}, for a new shape or value." * bool(ops)
-        fix: str | None = "Define jitted functions and loop bodies once, and keep shapes the same."
-        if jit_ns := modes.get("jit", Mode()).median_ns:
-            takes = units.duration(jit_ns)
-            fix = f"Put it under `jax.jit`: it then compiles once, and a call takes {takes}."
-        elif any(finding.code == "recompile" for finding in session.findings):
-            fix = None
+        fix = _jit_as_the_cure(modes)
+        if not fix and not any(finding.code == "recompile" for finding in session.findings):
+            fix = "Define jitted functions and loop bodies once, and keep shapes the same."
         yield Finding(
             code="compiles-every-call",
             severity="warning",
