@@ -193,6 +193,9 @@ def assemble(seen: Observed, say: Callable[[str], None]) -> Profile:
             profile = assembly.with_host_lines(profile)
         with optional("the profiler's own cost", found):
             found += assembly.notes(profile)
+            if notes.tiny_ops(profile):
+                estimated = dict.fromkeys((*profile.estimated, "compute_ns", "device_busy_ns"))
+                profile = replace(profile, estimated=tuple(estimated))
     with optional("what is worth changing", found):
         say("Looking for what is worth changing")
         found += seen.watch.findings(profile)

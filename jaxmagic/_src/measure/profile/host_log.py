@@ -13,10 +13,10 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-import jax
 from jax.profiler import TraceAnnotation
 
 from jaxmagic._src.jax_compat import dispatch, waits, warm_calls
+from jaxmagic._src.jax_compat.landmarks import JAX_FOLDER
 from jaxmagic._src.measure import sources, statement
 from jaxmagic._src.measure.profile.line_clock import LineClock, Site
 from jaxmagic._src.measure.summary import ProgramWatch
@@ -27,7 +27,6 @@ FINAL_WAIT = "jaxmagic:final"
 OWN_WORK = "jaxmagic:own"
 FIRST_CALL = "jaxmagic:first"
 
-_JAX_FOLDER = str(Path(jax.__file__).parent)
 _LIBRARY, _USER, _AUTODIFF, _RUNNER = range(4)
 
 
@@ -50,7 +49,7 @@ class Wait:
 
 class _FileKinds(dict[str, int]):
     def __missing__(self, file: str) -> int:
-        autodiff = file.startswith(_JAX_FOLDER) and Path(file).name == "ad.py"
+        autodiff = file.startswith(JAX_FOLDER) and Path(file).name == "ad.py"
         self[file] = _USER if sources.is_user_file(file) else _AUTODIFF if autodiff else _LIBRARY
         return self[file]
 
@@ -120,7 +119,7 @@ class HostLog:
             self._watch.see(call)
 
     def _blocked_by_user(self, frame: FrameType | None) -> bool:
-        while frame and frame.f_code.co_filename.startswith((_JAX_FOLDER, sources.OWN_FOLDER)):
+        while frame and frame.f_code.co_filename.startswith((JAX_FOLDER, sources.OWN_FOLDER)):
             frame = frame.f_back
         return frame is not None and self._file_kinds[frame.f_code.co_filename] == _USER
 

@@ -85,15 +85,19 @@ def _with_settrace(follower: _Follower, frame: FrameType | None, deep: bool) -> 
     if sys.gettrace() is not None:
         yield Tracing(obstacle="a debugger or coverage tool is tracing this thread")
         return
+    # `getattr(frame, "call", None)` declines every new frame without running any Python.
+    on_call: Tracer = follower.on_call if deep else getattr
+    on_line = follower.frame_tracer(follower.function(frame.f_code)) if frame else None
     try:
         if frame is not None:
-            frame.f_trace = follower.frame_tracer(follower.function(frame.f_code))
-        # `getattr(frame, "call", None)` declines every new frame without running any Python.
-        sys.settrace(follower.on_call if deep else getattr)
+            frame.f_trace = on_line
+        sys.settrace(on_call)
         yield Tracing(slows_python=True)
     finally:
-        sys.settrace(None)
-        if frame is not None:
+        # The code may have started a debugger, which stays.
+        if sys.gettrace() is on_call:
+            sys.settrace(None)
+        if frame is not None and frame.f_trace is on_line:
             frame.f_trace = None
 
 

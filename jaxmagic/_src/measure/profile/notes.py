@@ -2,31 +2,39 @@
 
 from collections.abc import Iterator
 
+from jaxmagic._src.advice.wording import note
 from jaxmagic._src.jax_compat import waits
 from jaxmagic._src.measure.profile.line_tracing import Tracing
 from jaxmagic._src.model import units
 from jaxmagic._src.model.profile import Profile
 from jaxmagic._src.model.record import Finding
 
-# Recording an op costs its thread about this much: two events of 0.2 to 0.4 µs.
-_OP_COST_NS = 600
+# An op that does next to nothing is recorded as 1 to 2 µs, and as more on a busy machine.
+_TINY_OP_NS = 4000
 _DISTORTING_SHARE = 0.15
-# Below this, nobody reads a share of the wall time closely.
+# Below this, nobody reads a time closely.
 _NOTICEABLE_NS = 1_000_000
 _LARGE_BYTES = 50 * 2**20
 
 
-def _note(code: str, message: str, fix: str | None = None) -> Finding:
-    return Finding(code=code, severity="note", message=message, fix=fix)
+def tiny_ops(profile: Profile) -> int:
+    """How many ops ran, if they are so short that recording them distorts their time, or else 0."""
+    calls = sum(op.calls or 0 for op in profile.ops if op.kind == "op")
+    # An accelerator times its own ops.
+    on_cpu = profile.environment is not None and profile.environment.backend == "cpu"
+    distorted = on_cpu and _NOTICEABLE_NS < (profile.compute_ns or 0) < calls * _TINY_OP_NS
+    return calls if distorted else 0
 
 
 def _overhead(profile: Profile, tracing: Tracing, hooks_ns: int, stamps_ns: int) -> Iterator[str]:
     wall_ns, phases = profile.wall_ns or 0, profile.phases or {}
     limit_ns = max(_DISTORTING_SHARE * wall_ns, _NOTICEABLE_NS)
-    calls = sum(op.calls or 0 for op in profile.ops if op.kind == "op")
-    if calls * _OP_COST_NS > limit_ns:
-        cost = units.duration(calls * _OP_COST_NS)
-        yield f"recording {calls:,} tiny ops took an estimated {cost}"
+    if calls := tiny_ops(profile):
+        yield (
+            f"the {calls:,} ops average {units.duration((profile.compute_ns or 0) / calls)} each, "
+            "and recording an op that short is most of its time, so the real op time can be many "
+            "times lower"
+        )
     if hooks_ns > limit_ns:
         yield f"noting each launch and program took {units.duration(hooks_ns)}, shown as other"
     if stamps_ns > limit_ns:
@@ -40,10 +48,10 @@ def about_distortion(
 ) -> Iterator[Finding]:
     if causes := list(_overhead(profile, tracing, hooks_ns, stamps_ns)):
         message = f"The profiler inflates these times: {'; '.join(causes)}."
-        yield _note("profiler-overhead", message, "`%jit_timeit` times the code with no profiler.")
+        yield note("profiler-overhead", message, "`%jit_timeit` times the code with no profiler.")
     if trace_bytes > _LARGE_BYTES:
         events = units.plural(len(profile.events or ()), "event")
-        yield _note(
+        yield note(
             "large-trace",
             f"The trace took {units.size(trace_bytes)} for {events}. Besides its events, it holds "
             "every live program with its constants.",
@@ -56,14 +64,14 @@ def about_coverage(
 ) -> Iterator[Finding]:
     """`unplaced_wait_ns` is waiting whose line is known only as deep as lines were followed."""
     if interrupted:
-        yield _note(
+        yield note(
             "interrupted",
             "The code was interrupted. Work that was still on the device is not in this profile.",
         )
     elif not (launched or profile.compiles):
-        yield _note("no-jax-work", "This code ran no JAX program and moved no array.")
+        yield note("no-jax-work", "This code ran no JAX program and moved no array.")
     if not waits.SEES_NUMPY and unplaced_wait_ns > max((profile.wall_ns or 0) / 20, _NOTICEABLE_NS):
-        yield _note(
+        yield note(
             "numpy-wait",
             f"NumPy waited {units.duration(unplaced_wait_ns)} for the device. On Python 3.11 that "
             "shows on the line of the cell that led to it.",
