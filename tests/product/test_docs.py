@@ -15,8 +15,7 @@ WITH_EXAMPLES = [page for page in PAGES if examples(page) and page.name != "host
 def test_the_examples_run(page, shell, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for cell in examples(page):
-        outcome = shell.attempt(cell)
-        assert outcome.error is None, cell + outcome.output
+        shell.run(cell)
 
 
 @pytest.mark.pure

@@ -24,7 +24,7 @@ assert shell.run_cell(f"%load_ext jaxmagic\\n%jaxprof --save a.html --load '{sys
 assert "<script" in Path("a.html").read_text("utf-8")
 for magic in ("jaxprof", "jit_timeit", "jaxpr", "hlo", "jaxmem", "torchprof"):
     error = shell.run_cell(f"%%{magic}\\nprint(1)").error_in_exec
-    assert "is not installed" in str(error), (magic, error)
+    assert "pip install" in str(error), (magic, error)
 """
 
 

@@ -39,7 +39,7 @@ CELLS = [
     "%jit_timeit -n 2 -r 2 f(x)",
     "%jit_timeit -n 2 -r 2 jax.jit(body, donate_argnums=0)(x)",
     "%jaxdebug jax.jit(lambda x: x if x.sum() > 0 else -x)(x)",
-    "%jaxdebug jax.jit(lambda x: jnp.zeros(x.argmax()))(x)",
+    "%jaxdebug jax.jit(lambda x: x[: x.argmax()])(x)",
 ]
 
 
@@ -58,7 +58,7 @@ def attempt(shell, cell):
     shell.ns.pop("y", None)
     outcome = shell.attempt(cell)
     if cell.startswith("%jaxdebug jax.jit"):
-        assert isinstance(outcome.error, TypeError), outcome.output
+        assert isinstance(outcome.error, TypeError | IndexError), outcome.output
     elif "donate" in cell and outcome.error:
         # An array that could not be brought back is never donated.
         assert isinstance(outcome.error, jaxmagic.Error), outcome.output

@@ -44,7 +44,9 @@ def kineto_activity(profiler: Any, locate: names.Locate) -> Activity | None:
     correlation, external = (
         _links(events, kind, texts, name) if device else np.full((2, len(events)), -1)
     )
-    ends_elsewhere = _ints(events, "start_thread_id") != _ints(events, "end_thread_id")
+    # An unknown thread has the largest unsigned id.
+    began, ended = (np.array(_each(events, f"{e}_thread_id"), np.uint64) for e in ("start", "end"))
+    ends_elsewhere = began != ended
     return Activity(
         names=texts,
         lanes=lanes,
