@@ -296,6 +296,8 @@ def test_plain_code_that_always_compiles_is_told_that_jit_cures_it(shell):
 def test_an_op_that_compiles_as_the_state_moves_on_leaves_a_warm_time(shell):
     # As in Adam's bias correction: outside jit, each exponent is a program of its own.
     shell.run(HEAD + "n = jnp.int32(700)\ndef update(n): return n + 1, (x / 3) ** n")
+    # One step that happens to be compiled already does not hide the others.
+    shell.run("update(n + 1)")
     report = shell.report(QUICK + "n, y = update(n)")
     assert timed(report) == {"jit", "eager"} and codes(report) == {"restored-each-call"}
     found = finding(report, "restored-each-call")
@@ -309,6 +311,12 @@ def test_a_jitted_function_that_compiles_for_each_state_has_no_warm_time(shell):
     shell.run(HEAD + "n = 0; f = jax.jit(lambda a, n: a + n, static_argnums=1)")
     report = shell.report("%jit_timeit -n1 -r1 --no-eager --no-cold n += 1; f(x, n)")
     assert report.modes["jit"].compiles_every_call and not timed(report)
+
+
+def test_a_statement_that_compiles_now_and_then_has_a_warm_time(shell):
+    shell.run(HEAD + "n = 0; f = jax.jit(lambda a, n: a + n, static_argnums=1)")
+    report = shell.report("%jit_timeit -n2 -r1 --no-eager --no-cold n += 1; f(x, n // 2)")
+    assert timed(report) == {"jit"} and "compiles-every-call" not in codes(report)
 
 
 def test_compiles_that_come_to_an_end_leave_a_warm_time(shell, monkeypatch):

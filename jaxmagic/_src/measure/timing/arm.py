@@ -22,7 +22,7 @@ Context = Callable[[], AbstractContextManager[object]]
 
 # A state can compile twice more before it settles: once for weak types, once for shardings.
 _SETTLING_CALLS = 3
-_SLOW_COMPILES_NS = 10**9
+_SLOW_NS = 10**9
 # Compiles that are cheap, or getting fewer, have more calls to come to an end.
 _MOST_SETTLING_CALLS = 8
 _PATIENCE_NS = 5 * 10**8
@@ -44,9 +44,9 @@ def _keeps_compiling(counts: list[int], spent_ns: float, call_ns: float) -> bool
     calls = sum(map(bool, counts))
     if calls >= _MOST_SETTLING_CALLS:
         return True
-    slow = call_ns > _SLOW_COMPILES_NS and counts[0] > 0
+    slow = call_ns > _SLOW_NS and counts[0] > 0
     enough = calls >= _SETTLING_CALLS - slow and spent_ns > _PATIENCE_NS
-    return enough and counts[-1] >= counts[-2]
+    return enough and 0 < counts[-2] <= counts[-1]
 
 
 class Arm:
@@ -151,26 +151,36 @@ class Arm:
 
     def _settle(self) -> None:
         __tracebackhide__ = True
-        start, counts = perf_counter_ns(), [self._one_call()]
-        # The first of these calls repeats the first call; a changed state shows in the second.
-        while counts[-1] or (len(counts) == 1 and self.changes_state):
-            if _keeps_compiling(counts, perf_counter_ns() - start, self.call_ns):
-                if not counts[0] and self._only_ops_compiled and self._hold_state():
-                    break
-                self.compiles_every_call = True
-                return
+        start = perf_counter_ns()
+        counts: list[int] = []
+        # Those of the last calls in a row that compiled nothing. The first of them is a slow one.
+        times: list[float] = []
+        while not self._has_settled(times, len(counts)):
             counts.append(self._one_call())
-        # The first call after a compile, or after dispatch was intercepted, is a slow one.
-        times = [self.call_ns]
-        while len(times) < 3 and min(times) < _QUICK_NS:
-            self._one_call()
-            times.append(self.call_ns)
+            times = [] if counts[-1] else [*times, self.call_ns]
+            if counts[-1] and _keeps_compiling(counts, perf_counter_ns() - start, self.call_ns):
+                held = not counts[0] and self._only_ops_compiled and self._hold_state()
+                # Where only some calls compile, the sampler leaves those out.
+                if not held and all(counts[-2:]):
+                    self.compiles_every_call = True
+                    return
+                times = [self.call_ns]
+                break
         self.call_ns = min(times)
         self.waiter = waiting.choose(self._next_run, self.snapshot, self.call_ns)
+
+    def _has_settled(self, times: list[float], calls: int) -> bool:
+        # The first call repeats an earlier one. A changed state shows in the second, or in the
+        # third if the second happens to be compiled already.
+        if not times or (calls == 1 and self.changes_state):
+            return False
+        return len(times) >= 3 or min(times) >= (_SLOW_NS if self.changes_state else _QUICK_NS)
 
     def _hold_state(self) -> bool:
         """Start each call from the saved state, if such a call compiles nothing."""
         __tracebackhide__ = True
+        if self.from_scratch:
+            return False
         new_state_ns = self.call_ns
         self.snapshot.restore()
         if self._one_call():
