@@ -1,9 +1,10 @@
 """XLA's profiler, giving its trace as bytes with no file and no JSON export in between."""
 
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
@@ -70,42 +71,48 @@ def start_accelerator() -> None:
         jax.devices()
 
 
-@contextmanager
-def _public_session(result: list[bytes]) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="jaxmagic-") as folder:
-        try:
-            jax.profiler.start_trace(folder, profiler_options=_options(with_hlo=True))
-        except RuntimeError:
-            raise Error(_ALREADY_RUNNING) from None
-        try:
-            yield
-        finally:
-            jax.profiler.stop_trace()
-            result += [path.read_bytes() for path in Path(folder).rglob("*.xplane.pb")]
-
-
-@contextmanager
-def _private_session(session_class: Any, result: list[bytes]) -> Iterator[None]:
-    session = session_class(_options(with_hlo=True))
+def _start_public(stack: ExitStack) -> Callable[[], list[bytes]]:
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="jaxmagic-"))
     try:
-        # A `start_trace` that got through would break JAX's own profiler for good.
-        with _SESSION.patched(lambda _: _refuse):
-            yield
-    finally:
-        result.append(session.stop())
+        jax.profiler.start_trace(folder, profiler_options=_options(with_hlo=True))
+    except RuntimeError:
+        raise Error(_ALREADY_RUNNING) from None
+
+    def stop() -> list[bytes]:
+        jax.profiler.stop_trace()
+        return [path.read_bytes() for path in Path(folder).rglob("*.xplane.pb")]
+
+    return stop
+
+
+def _start_private(stack: ExitStack, session_class: Any) -> Callable[[], list[bytes]]:
+    # A `start_trace` that got through would break JAX's own profiler for good.
+    stack.enter_context(_SESSION.patched(lambda _: _refuse))
+    session = session_class(_options(with_hlo=True))
+    return lambda: [session.stop()]
 
 
 @contextmanager
-def tracing() -> Iterator[list[bytes]]:
-    """Trace a block, after `check_free`. The list then holds the serialised XSpace."""
+def tracing(
+    guard: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[list[bytes]]:
+    """Trace a block, after `check_free`. The list then holds the serialised XSpace.
+
+    The block runs inside `guard`, which gets a function that ends the trace early from any thread.
+    """
     result: list[bytes] = []
-    session_class = _SESSION.get()
+    session_class, lock = _SESSION.get(), threading.Lock()
     with ExitStack() as stack:
-        if session_class is None:
-            stack.enter_context(_public_session(result))
-        else:
-            stack.enter_context(_private_session(session_class, result))
+        running = [_start_private(stack, session_class) if session_class else _start_public(stack)]
+
+        def stop() -> None:
+            with lock:
+                if running:
+                    result.extend(running.pop()())
+
+        stack.callback(stop)
         stack.callback(time.sleep, _SETTLE_SECONDS)
+        stack.enter_context(guard(stop))
         yield result
 
 

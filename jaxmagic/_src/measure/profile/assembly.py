@@ -3,17 +3,20 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from jaxmagic._src.jax_compat import profiler
 from jaxmagic._src.measure import environment, sources
 from jaxmagic._src.measure.compiles.log import Log
 from jaxmagic._src.measure.profile import host_events, launches, notes, numpy_waits, phases
 from jaxmagic._src.measure.profile.calling_thread import CallingThread
+from jaxmagic._src.measure.profile.cut import Cut
 from jaxmagic._src.measure.profile.host_events import HostEvent
 from jaxmagic._src.measure.profile.host_lines import HostTimes, LineWait, key_of, users_waits
 from jaxmagic._src.measure.profile.host_log import HostLog
 from jaxmagic._src.measure.profile.line_clock import LineClock, stamp_cost_ns
 from jaxmagic._src.measure.profile.line_tracing import Tracing
-from jaxmagic._src.measure.profile.spans import Spans, joined, paint
+from jaxmagic._src.measure.profile.spans import Ints, Spans, joined, paint
 from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.measure.traced_lines import traced_lines
 from jaxmagic._src.model.guard import optional
@@ -40,6 +43,9 @@ class Observed:
     code_end_ns: int = 0
     end_ns: int = 0
     interrupted: bool = False
+    # Where the trace was stopped early, to save memory.
+    cut: Cut | None = None
+    failures: list[Finding] = field(default_factory=list)
 
 
 class _Locator:
@@ -58,7 +64,7 @@ class _Locator:
 class _Assembly:
     def __init__(self, seen: Observed, trace: Trace) -> None:
         self.seen, self.trace, self.locate = seen, trace, _Locator()
-        thread = CallingThread.read(trace, seen.clock_readings)
+        thread = CallingThread.read(trace, seen.clock_readings, seen.cut)
         whole = numpy_waits.from_their_start(thread, trace.runs.start_ns, seen.clock)
         self.inferred_waits = bool((whole.start < thread.unhooked_waits.start).any())
         self.thread = thread = replace(thread, unhooked_waits=whole)
@@ -94,11 +100,12 @@ class _Assembly:
         thread, runs = self.thread, self.trace.runs
         ours = runs.launch_thread == thread.index
         spans, launch_ns = Spans(runs.start_ns, runs.end_ns).take(ours), runs.launch_ns[ours]
-        queued = phases.held_by_full_queue(thread.calls, spans, launch_ns)
+        unstarted, last_call = self._unfinished(launch_ns)
+        queued = phases.held_by_full_queue(thread.calls, spans, np.append(launch_ns, unstarted))
         account = phases.account(
             thread,
             self.compiling,
-            joined(queued, phases.held_by_own_run(thread.calls, spans, launch_ns)),
+            joined(queued, last_call, phases.held_by_own_run(thread.calls, spans, launch_ns)),
             launch_ns,
             start_ns=self.window[0],
             code_end_ns=self.seen.code_end_ns + thread.offset_ns,
@@ -109,7 +116,19 @@ class _Assembly:
             *(["phases.dispatch", "phases.wait"] if queued.size else []),
         ]
         estimated += ["phases.wait", "phases.python", "lines.wait_ns"] * self.inferred_waits
+        estimated += ["phases.wait", "phases.python"] * bool(self.seen.cut)
         return replace(profile, phases=account, estimated=tuple(dict.fromkeys(estimated)))
+
+    def _unfinished(self, launch_ns: Ints) -> tuple[Ints, Spans]:
+        """At a cut: the launches whose runs had not begun, and the wait in the call under way."""
+        if not self.seen.cut:
+            return launch_ns[:0], Spans.of([])
+        thread, (start_ns, end_ns) = self.thread, self.window
+        unstarted = thread.calls.start[thread.calls.start > launch_ns.max(initial=start_ns)]
+        ends = joined(thread.calls, thread.transfers, *self.compiling.values()).end
+        last_event_ns = int(ends[ends <= end_ns].max(initial=start_ns))
+        held = phases.held_in_last_call(self.trace.runs, len(unstarted), last_event_ns, end_ns)
+        return unstarted, held
 
     def with_host_lines(self, profile: Profile) -> Profile:
         times = HostTimes(self.seen.clock, self.waits, self.locate)
@@ -162,7 +181,8 @@ class _Assembly:
             seen.tracing,
             hooks_ns=self.total_ns(joined(thread.launches, thread.own_work)),
             stamps_ns=round(seen.clock.stamps * stamp_cost_ns()) if seen.clock.stamps > 1000 else 0,
-            trace_bytes=len(seen.xspace[0]),
+            # A cut has a `large-trace` finding of its own.
+            trace_bytes=0 if seen.cut else len(seen.xspace[0]),
         )
 
 
@@ -170,9 +190,19 @@ def _sum_ns(waits: list[LineWait], starts: set[int]) -> int:
     return sum(wait.end_ns - wait.start_ns for wait in waits if wait.start_ns in starts)
 
 
+def _up_to_cut(seen: Observed) -> Observed:
+    if seen.cut is None or seen.cut.clock.end_ns >= seen.end_ns:
+        return replace(seen, cut=None)
+    seen.clock.rewind(seen.cut.clock)
+    end_ns = seen.cut.clock.end_ns
+    return replace(seen, code_end_ns=min(seen.code_end_ns, end_ns), end_ns=end_ns)
+
+
 def assemble(seen: Observed, say: Callable[[str], None]) -> Profile:
     """Whatever part fails, the rest is still a report."""
-    found: list[Finding] = []
+    whole_ns, seen, found = seen.end_ns - seen.start_ns, _up_to_cut(seen), [*seen.failures]
+    if seen.cut:
+        found.append(notes.about_cut(seen.end_ns - seen.start_ns, whole_ns))
     profile, assembly = Profile(framework="jax"), None
     with optional("what the trace holds", found):
         say("Reading the trace")

@@ -8,6 +8,7 @@ import numpy as np
 from jax.profiler import TraceAnnotation
 
 from jaxmagic._src.measure.profile import host_log
+from jaxmagic._src.measure.profile.cut import Cut
 from jaxmagic._src.measure.profile.spans import Spans, joined
 from jaxmagic._src.readers.xspace import Trace
 from jaxmagic._src.readers.xspace.host import name_kind
@@ -47,7 +48,7 @@ class CallingThread:
     transfers: Spans
 
     @classmethod
-    def read(cls, trace: Trace, clock_readings: list[int]) -> "CallingThread":
+    def read(cls, trace: Trace, clock_readings: list[int], cut: Cut | None) -> "CallingThread":
         marks = trace.host.where(_CLOCK.__eq__)
         best, thread = int(np.argmin(marks.duration_ns)), int(marks.thread[0])
         middle_ns = int(marks.start_ns[best] + marks.duration_ns[best] // 2)
@@ -57,14 +58,23 @@ class CallingThread:
             return Spans(events.start_ns, events.end_ns).take(events.thread == thread)
 
         waits, final_wait = spans(host_log.WAIT.__eq__), spans(host_log.FINAL_WAIT.__eq__)
+        offset_ns, awaits = middle_ns - clock_readings[best], spans(_AWAIT.__eq__)
+        if cut:
+            end_ns = cut.clock.end_ns + offset_ns
+            # This ends a wait of NumPy's that was under way.
+            awaits = joined(awaits.take(awaits.start < end_ns), Spans.of([(end_ns, end_ns)]))
+            if cut.waiting_since_ns and cut.final:
+                final_wait = _with_last(final_wait, cut.waiting_since_ns + offset_ns, end_ns)
+            elif cut.waiting_since_ns:
+                waits = _with_last(waits, cut.waiting_since_ns + offset_ns, end_ns)
         calls = spans(lambda name: name.startswith(("PjitFunction(", "JaxPmapFunction(")))
         return cls(
             index=thread,
             name=trace.host.threads[thread],
-            offset_ns=middle_ns - clock_readings[best],
+            offset_ns=offset_ns,
             launches=spans(host_log.LAUNCH.__eq__),
             waits=waits,
-            unhooked_waits=_paired(spans(_AWAIT.__eq__), joined(waits, final_wait).merged()),
+            unhooked_waits=_paired(awaits, joined(waits, final_wait).merged()),
             final_wait=final_wait,
             own_work=spans(host_log.OWN_WORK.__eq__),
             outer_calls=calls.merged(),
@@ -72,6 +82,11 @@ class CallingThread:
             first_calls=calls.innermost(spans(host_log.FIRST_CALL.__eq__).start).merged(),
             transfers=spans(lambda name: name_kind(name) == "transfer").merged(),
         )
+
+
+def _with_last(waits: Spans, start_ns: int, end_ns: int) -> Spans:
+    """A wait that ended just after the cut may be in the trace already."""
+    return joined(waits.take(waits.end < start_ns), Spans.of([(start_ns, end_ns)]))
 
 
 def _paired(instants: Spans, known: Spans) -> Spans:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
 
@@ -66,7 +67,10 @@ class HostLog:
         self.programs: list[tuple[str, Any, int]] = []
         self._clock, self._watch = clock, watch
         self._thread = threading.get_ident()
-        self._waiting = False
+        # Whether a program has begun to run, which may be long before its launch is noted.
+        self.began = False
+        # When the wait that is under way began.
+        self.waiting_since_ns: int | None = None
         self._file_kinds = _FileKinds({statement.__file__: _RUNNER})
         self._outside = frame and frame.f_back
         self._seen: set[int] = set()
@@ -109,6 +113,7 @@ class HostLog:
 
     def _on_program(self, call: dispatch.ProgramCall) -> None:
         __tracebackhide__ = True
+        self.began = True
         call.run()
         self._after_launch()
         with TraceAnnotation(OWN_WORK):
@@ -125,29 +130,29 @@ class HostLog:
 
     def _around_wait(self, wait: Callable[[], Any], reads: bool) -> Any:
         __tracebackhide__ = True
-        if self._waiting or threading.get_ident() != self._thread:
+        if self.waiting_since_ns or threading.get_ident() != self._thread:
             return wait()
         frame = sys._getframe(1)
         # Handing a value to a library that reads it is the user's doing. A library's own
         # `block_until_ready`, as in `eqx.filter_jit`, is not.
         call_site = self._call_site(frame) if reads or self._blocked_by_user(frame) else None
         try:
-            self._waiting = True
+            self.waiting_since_ns = perf_counter_ns()
             with TraceAnnotation(WAIT):
                 self.waits.append(Wait(call_site, self._clock.current, len(self.launches)))
                 return wait()
         finally:
-            self._waiting = False
+            self.waiting_since_ns = None
 
     @contextmanager
     def own_wait(self) -> Iterator[None]:
         """Around our wait for the work that is left, which is no line's."""
         try:
-            self._waiting = True
+            self.waiting_since_ns = perf_counter_ns()
             with TraceAnnotation(FINAL_WAIT):
                 yield
         finally:
-            self._waiting = False
+            self.waiting_since_ns = None
 
     @contextmanager
     def listening(self) -> Iterator[None]:

@@ -24,6 +24,14 @@ class Stay(NamedTuple):
     blocked_ns: int
 
 
+class Snapshot(NamedTuple):
+    """A clock as it would have been, had it stopped at `end_ns`."""
+
+    end_ns: int
+    totals_ns: list[int]
+    stays: list[Stay]
+
+
 class LineClock:
     """Sites are known by their index in `sites`. Index 0 is no line of the user's."""
 
@@ -34,7 +42,7 @@ class LineClock:
         self.stamps = 0
         self.current = 0
         self._indexes: dict[Site, int] = {}
-        self._since_ns = self._checked_ns = self._cpu_ns = 0
+        self._start_ns = self._since_ns = self._checked_ns = self._cpu_ns = 0
 
     def index(self, site: Site) -> int:
         if site not in self._indexes:
@@ -49,7 +57,7 @@ class LineClock:
         self.stays.clear()
         self.stamps = 0
         self._cpu_ns = thread_time_ns()
-        self._since_ns = self._checked_ns = perf_counter_ns()
+        self._start_ns = self._since_ns = self._checked_ns = perf_counter_ns()
 
     def stamp(self, site: int) -> None:
         """Charge the time since the last stamp to the current line, and move on to `site`."""
@@ -61,6 +69,18 @@ class LineClock:
         self.current = site
         self._since_ns = now
         self.stamps += 1
+
+    def snapshot(self) -> Snapshot:
+        """For any thread. The totals add up even if the clock is in the middle of a stamp."""
+        stays, site, totals_ns = self.stays.copy(), self.current, self.totals_ns.copy()
+        since_ns, now = self._start_ns + sum(totals_ns), perf_counter_ns()
+        totals_ns[site] += now - since_ns
+        return Snapshot(now, totals_ns, [*stays, Stay(site, since_ns, now, 0)])
+
+    def rewind(self, to: Snapshot) -> None:
+        """Forget the time since the snapshot."""
+        self.totals_ns[:] = to.totals_ns + [0] * (len(self.sites) - len(to.totals_ns))
+        self.stays[:] = to.stays
 
     def _keep_stay(self, now: int, elapsed: int) -> None:
         # The CPU clock is a system call, too slow to read at every stamp.

@@ -59,6 +59,17 @@ def about_distortion(
         )
 
 
+def about_cut(covered_ns: int, whole_ns: int) -> Finding:
+    return Finding(
+        code="large-trace",
+        severity="warning",
+        message=f"This profile covers only the first {units.duration(covered_ns)} of a run of "
+        f"{units.duration(whole_ns)}. Memory grew so fast that the trace was stopped there, and "
+        "the rest of the code ran untraced. Only the list of compiles is for the whole run.",
+        fix="Profile fewer steps or a shorter loop.",
+    )
+
+
 def about_coverage(
     profile: Profile, *, launched: bool, interrupted: bool, unplaced_wait_ns: int
 ) -> Iterator[Finding]:

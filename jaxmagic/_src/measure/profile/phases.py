@@ -5,6 +5,7 @@ import numpy as np
 from jaxmagic._src.measure.profile.calling_thread import CallingThread
 from jaxmagic._src.measure.profile.spans import Spans, joined, paint
 from jaxmagic._src.model.profile import PHASES, Phase
+from jaxmagic._src.readers.xspace.trace import Runs
 
 # The runtime lets 32 runs be in flight. One of them may have ended with its slot not yet free.
 _QUEUE_FULL = 31
@@ -26,6 +27,14 @@ def held_by_full_queue(calls: Spans, runs: Spans, launch_ns: np.ndarray) -> Span
     ended_after = np.searchsorted(ends, calls.end, "right")
     held = (in_flight >= _QUEUE_FULL) & (ended_after > ended)
     return Spans(calls.start[held], ends[ended_after[held] - 1])
+
+
+def held_in_last_call(runs: Runs, unstarted: int, last_event_ns: int, end_ns: int) -> Spans:
+    """The call that was under way at a cut, if its program ran inside it or the queue was full."""
+    if unstarted + 1 >= _QUEUE_FULL:
+        return Spans.of([(last_event_ns, end_ns)])
+    starts = runs.start_ns[(runs.launch_ns < 0) & (runs.start_ns >= last_event_ns)]
+    return Spans(starts, np.full(len(starts), end_ns))
 
 
 def account(

@@ -1,8 +1,9 @@
 """Runs a block of code under XLA's profiler and our own hooks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from time import perf_counter_ns
 from types import FrameType
 
@@ -10,14 +11,18 @@ from jaxmagic._src.display.progress import progress
 from jaxmagic._src.jax_compat import fence, profiler
 from jaxmagic._src.measure import recorder
 from jaxmagic._src.measure.capture import Capture
-from jaxmagic._src.measure.profile import raw_trace
+from jaxmagic._src.measure.profile import raw_trace, watchdog
 from jaxmagic._src.measure.profile.assembly import Observed, assemble
 from jaxmagic._src.measure.profile.calling_thread import mark_clock
+from jaxmagic._src.measure.profile.cut import Cut
 from jaxmagic._src.measure.profile.host_log import HostLog
 from jaxmagic._src.measure.profile.line_clock import LineClock
 from jaxmagic._src.measure.profile.line_tracing import following
 from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.model.record import Finding
+
+# Stopping a trace of this size takes seconds.
+_SLOW_BYTES = 64 << 20
 
 
 def _finish(seen: Observed) -> None:
@@ -37,10 +42,30 @@ def _finish(seen: Observed) -> None:
 
 
 @contextmanager
+def _guarding(
+    seen: Observed, say: Callable[[str], None], stop: Callable[[], None]
+) -> Iterator[None]:
+    """Stops the trace early if it threatens memory, and announces a stop that will be slow."""
+    __tracebackhide__ = True
+    log, resident = seen.log, watchdog.resident_bytes()
+
+    def cut() -> None:
+        since_ns, final = log.waiting_since_ns, bool(seen.code_end_ns)
+        seen.cut = Cut(clock=seen.clock.snapshot(), waiting_since_ns=since_ns, final=final)
+        stop()
+
+    with watchdog.watching(lambda: log.began or bool(log.launches), cut, seen.failures):
+        yield
+        if seen.cut or watchdog.resident_bytes() - resident > _SLOW_BYTES:
+            say("Collecting the trace")
+
+
+@contextmanager
 def _observing(seen: Observed, frame: FrameType | None) -> Iterator[None]:
     __tracebackhide__ = True
     with ExitStack() as stack:
-        seen.xspace = stack.enter_context(profiler.tracing())
+        say = stack.enter_context(progress())
+        seen.xspace = stack.enter_context(profiler.tracing(partial(_guarding, seen, say)))
         seen.compiles = stack.enter_context(recorder.recording())
         seen.clock_readings = mark_clock()
         stack.enter_context(seen.log.listening())
