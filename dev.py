@@ -196,6 +196,8 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--versions", action="store_true")
     options, extra = parser.parse_known_args()
+    # Tests start many Pythons, and each would otherwise compile all of JAX from source.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if options.task == "demo":
         demo(extra)
     elif options.task == "test":

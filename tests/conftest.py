@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.shell", "tests.support.kernel", "tests.support.browser"]
+
+
+def pytest_collection_finish():
+    """What has been imported by now stays, and need not be walked by each later collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -57,6 +57,8 @@ class Shell:
 
     def close(self):
         self.ipython.extension_manager.unload_extension("jaxmagic")
+        # Flushing the output cache would collect garbage, which takes longer than most tests.
+        self.ipython.displayhook.do_full_cache = False
         self.ipython.reset(new_session=False)
         # At exit, each shell would collect garbage again.
         atexit.unregister(self.ipython.atexit_operations)

@@ -41,7 +41,7 @@ def users_waits(
             site = frames[-1] if frames else None
             yield LineWait(start, end, site, clock.sites[wait.clock_site], wait.launches_before)
 
-    rest = thread.unhooked_waits.take(in_jax.holding(thread.unhooked_waits.start) < 0)
+    rest = thread.unhooked_waits.take(in_jax.holding(thread.unhooked_waits.end) < 0)
     stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)
     stay = stays.holding((rest.start + rest.end) // 2)
     launches = thread.launches.start.searchsorted(rest.start)

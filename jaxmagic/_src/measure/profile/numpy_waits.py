@@ -12,7 +12,7 @@ from jaxmagic._src.measure.profile.spans import Ints, Spans, joined
 from jaxmagic._src.readers.intervals import Cover
 
 # How soon after a program's start a thread that was blocked on it wakes up.
-_WAKING_NS, _WAKING_SHARE = 500_000, 0.25
+_WAKING_NS, _WAKING_SHARE = 500_000, 0.5
 
 
 def from_their_start(thread: CallingThread, run_starts_ns: Ints, clock: LineClock) -> Spans:
