@@ -4,9 +4,11 @@ import inspect
 import keyword
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError
 from traitlets import Bool, TraitError, TraitType, Unicode
 from traitlets.config import Configurable
@@ -184,9 +186,15 @@ class Magic(Configurable):
         value = self.run()
         if not self.output or self._report is None:
             return value
-        hook, running = self.shell.displayhook, self.shell.execution_count
-        self._report._just_shown = lambda: hook.is_active and hook.shell.execution_count == running
+        shell, running = self.shell, self.shell.execution_count
+        self._report._just_shown = lambda: shell.execution_count == running and _showing_a_value()
         return self._report
+
+
+def _showing_a_value() -> bool:
+    """Whether IPython is showing a cell's value, as opposed to a call of `display`."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_code is DisplayHook.__call__.__code__ for frame, _ in frames)
 
 
 def _depth_of_user_frame() -> int:

@@ -182,11 +182,11 @@ def test_a_python_heavy_cell_gives_a_small_profile(shell):
 def test_many_tiny_ops_draw_a_note_on_distortion(warm):
     warm.run("""
         def step(c, x):
-            return jnp.sin(c @ c) + jnp.sort(c), None
+            return jnp.sin(c @ c) + c.T, None
         tiny = jax.jit(lambda c: jax.lax.scan(step, c, length=20_000)[0])
     """)
     # The wall time, which this compile and sleep fill, has no say.
-    report = warm.report("%jaxprof -q tiny(a[:4, :4]); time.sleep(0.3)")
+    report = warm.report("%jaxprof -q tiny(a[:12, :12]); time.sleep(0.3)")
     calls = sum(op.calls for op in report.ops if op.kind == "op")
     assert calls >= 40_000
     # On a loaded machine the ops are no longer tiny.
