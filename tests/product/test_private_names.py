@@ -39,7 +39,7 @@ CELLS = [
     "%jit_timeit -n 2 -r 2 f(x)",
     "%jit_timeit -n 2 -r 2 jax.jit(body, donate_argnums=0)(x)",
     "%jaxdebug jax.jit(lambda x: x if x.sum() > 0 else -x)(x)",
-    "%jaxdebug jax.jit(lambda x: x[: x.argmax()])(x)",
+    "%jaxdebug jax.jit(lambda x: x[x > 0])(x)",
 ]
 
 

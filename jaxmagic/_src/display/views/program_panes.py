@@ -8,7 +8,6 @@ import numpy as np
 from jaxmagic._src.display.view import Code, Custom
 from jaxmagic._src.model.program import STAGE_TITLES, STAGES, Program, Programs, SourceMap, Stage
 from jaxmagic._src.model.record import Location
-from jaxmagic._src.readers.hlo_text import without_frame_tables
 
 # Source lines further than this from any line of the program are left out.
 _CONTEXT = 4
@@ -54,19 +53,12 @@ def panes(record: Programs) -> Custom:
         for index, program in enumerate(record.programs)
     ]
     fallback = [
-        _listing(program, shown)
+        Code(getattr(program, shown).rstrip(), title=f"{STAGE_TITLES[shown]} of {program.name}")
         for program in record.programs
         if (shown := shown_stage(program, record.stage))
     ]
     payload = {"stage": record.stage, "first": main_program(record), "programs": programs}
     return Custom("explorer", payload, fallback)
-
-
-def _listing(program: Program, stage: Stage) -> Code:
-    text = getattr(program, stage)
-    short = without_frame_tables(text) if stage == "hlo" else text
-    remark = ", without its tables of stack frames" if short != text else ""
-    return Code(short.rstrip(), title=f"{STAGE_TITLES[stage]} of {program.name}{remark}")
 
 
 def _program(
