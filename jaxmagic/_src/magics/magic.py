@@ -18,6 +18,7 @@ from jaxmagic._src.display import saving
 from jaxmagic._src.magics import cell, flags
 from jaxmagic._src.measure.statement import Statement
 from jaxmagic._src.model.errors import Error
+from jaxmagic._src.readers.garbage import collections_paused
 from jaxmagic._src.report import Report
 
 
@@ -107,7 +108,8 @@ class Magic(Configurable):
             except Error as error:
                 print(f"{error}. The report is in jaxmagic.last().", file=sys.stderr)
         if not self.quiet:
-            self.display(report)
+            with collections_paused():
+                self.display(report)
 
     def display(self, report: Report) -> None:
         from jaxmagic._src.display import notebook

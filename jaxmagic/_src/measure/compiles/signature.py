@@ -230,8 +230,12 @@ def _composite(value: Any, depth: int) -> Static:
     if container and parts and not isinstance(value, Mapping):
         listed = ", ".join(part.text for part in list(parts.values())[:6])
         text = f"({listed}{', ...' if len(parts) > 6 else ',' * (len(parts) == 1)})"
+    elif items:
+        text = f"{kind.__name__}(...)"
     else:
-        text = f"{kind.__name__}(...)" if items else _brief.repr(value)
+        # Flax's static fields hold NumPy arrays, and printing one whole takes milliseconds.
+        with np.printoptions(threshold=4, edgeitems=1):
+            text = _brief.repr(value)
     if parts and (container or dataclasses.is_dataclass(value) or isinstance(value, tuple)):
         return Static(text, kind.__name__, parts=parts)
     try:

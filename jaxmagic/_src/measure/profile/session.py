@@ -20,6 +20,7 @@ from jaxmagic._src.measure.profile.line_clock import LineClock
 from jaxmagic._src.measure.profile.line_tracing import following
 from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers.garbage import collections_paused
 
 # Stopping a trace of this size takes seconds.
 _SLOW_BYTES = 64 << 20
@@ -112,5 +113,5 @@ def profiling(
     finally:
         if seen.start_ns and seen.end_ns and seen.xspace:
             kept = [raw_trace.keep(seen.xspace[0], folder)] if folder else []
-            with progress() as say:
+            with progress() as say, collections_paused():
                 capture.record = assemble(seen, say).with_findings([*notes, *kept])

@@ -23,6 +23,7 @@ from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.program import Programs, Stage
 from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers.garbage import collections_paused
 
 _BYTES = ("argument_bytes", "output_bytes", "temp_bytes", "alias_bytes")
 
@@ -105,6 +106,7 @@ def watching(variables: Callable[[], Mapping[str, object]], options: Options) ->
         capture.record = replace(record, ran=True).with_findings(listener.notes)
 
 
+@collections_paused()
 def _record(seen: Collector, watch: ProgramWatch, log: Log, options: Options) -> Programs:
     tables = Tables()
     for found in seen.found.values():
