@@ -131,12 +131,12 @@ class Computation:
 class HloModule:
     """A serialised HloModuleProto. Nothing is decoded until it is asked for."""
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self.data = data
         self._stacks: dict[int, tuple[Frame, ...]] = {}
 
     @classmethod
-    def from_hlo_proto(cls, data: memoryview) -> "HloModule":
+    def from_hlo_proto(cls, data: bytes | memoryview) -> "HloModule":
         return cls(Message(data).chunk(1))
 
     @cached_property

@@ -9,7 +9,9 @@ from jaxmagic._src.model.errors import Error
 
 Ints = NDArray[np.int64]
 # Bytes are views, so that skipping a large constant costs nothing.
-Value = int | memoryview
+Data = bytes | memoryview
+Value = int | Data
+_SMALL_BYTES = 4096
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 MAX_FIELDS = 1000
@@ -25,7 +27,7 @@ class Malformed(Error):
     """The bytes are not the protobuf message that they should be."""
 
 
-def varint(data: memoryview, at: int) -> tuple[int, int]:
+def varint(data: Data, at: int) -> tuple[int, int]:
     """The unsigned value at `at`, and the position after it."""
     value, shift, end = 0, 0, len(data)
     while at < end and shift < 70:
@@ -42,7 +44,7 @@ def signed(value: int) -> int:
     return value - (1 << 64) if value >> 63 else value
 
 
-def field(data: memoryview, at: int) -> tuple[int, Value, int]:
+def field(data: Data, at: int) -> tuple[int, Value, int]:
     """The number and value of the field at `at`, and the position after it."""
     tag, at = varint(data, at)
     kind = tag & 7
@@ -64,12 +66,15 @@ class Message:
 
     __slots__ = ("_earlier", "_last")
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: Data) -> None:
         # A list for each field would double the objects that the garbage collector has to walk.
         last: dict[int, Value] = {}
         earlier: dict[int, list[Value]] = {}
         value: Value
         at, end = 0, len(data)
+        if end < _SMALL_BYTES:
+            # The garbage collector walks each view, and no slice of bytes.
+            data = bytes(data)
         while at < end:
             tag = data[at]
             # Nearly all fields have a one-byte tag and a one-byte value or length.
@@ -108,12 +113,12 @@ class Message:
                 values.append(value)
         return values
 
-    def chunks(self, number: int) -> list[memoryview]:
+    def chunks(self, number: int) -> list[Data]:
         return [value for value in self._all(number) if not isinstance(value, int)]
 
-    def chunk(self, number: int) -> memoryview:
+    def chunk(self, number: int) -> Data:
         value = self._last.get(number, 0)
-        return memoryview(b"") if isinstance(value, int) else value
+        return b"" if isinstance(value, int) else value
 
     def text(self, number: int) -> str:
         return str(self.chunk(number), "utf-8", "replace")
@@ -128,7 +133,7 @@ class Message:
 class Block:
     """A copy of some bytes, small enough for the CPU's cache, read at many positions at once."""
 
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: Data) -> None:
         # With the padding, a damaged last field is read and then rejected like any other.
         padded = b"".join((data, bytes(64)))
         self.bytes = np.frombuffer(padded, np.uint8)

@@ -70,7 +70,7 @@ class StatColumn:
 class Stretch:
     """Consecutive events of a line: each is `data[start[i]:end[i]]`."""
 
-    data: memoryview
+    data: bytes | memoryview
     start: Ints
     end: Ints
 
@@ -84,7 +84,7 @@ class Line:
         return sum(len(stretch.start) for stretch in self.stretches)
 
 
-def split_line(data: memoryview) -> Line:
+def split_line(data: bytes | memoryview) -> Line:
     """Tell an XLine's events from its other fields."""
     header, stretches = [], []
     at = 0
@@ -100,7 +100,7 @@ def split_line(data: memoryview) -> Line:
     return Line(Message(memoryview(b"".join(header))), stretches)
 
 
-def _stretch(data: memoryview) -> Stretch:
+def _stretch(data: bytes | memoryview) -> Stretch:
     """The events that follow one another from the start of `data`, about a window of them.
 
     Each event says only where the next begins. So guess all the beginnings at once, and follow the
@@ -128,7 +128,7 @@ def _stretch(data: memoryview) -> Stretch:
     return Stretch(data[:at], np.concatenate(starts_found), np.concatenate(ends_found))
 
 
-def _guesses(data: memoryview) -> tuple[Ints, Ints, Ints]:
+def _guesses(data: bytes | memoryview) -> tuple[Ints, Ints, Ints]:
     """Positions that look like the start of an event, with where its content starts and ends.
 
     An event opens with its type and its offset, which tells it from a stat, whose tag is the same.

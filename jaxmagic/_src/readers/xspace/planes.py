@@ -14,7 +14,7 @@ from jaxmagic._src.readers.intervals import Indices, Ints
 from jaxmagic._src.readers.wire import Message
 from jaxmagic._src.readers.xspace.event_columns import ABSENT, EventDecoder, StatColumn, split_line
 
-Stat = int | float | str | memoryview
+Stat = int | float | str | bytes | memoryview
 
 # 53 days. Sums of two times then stay within 64 bits.
 MAX_TIME_PS = 1 << 62

@@ -119,7 +119,7 @@ class Catalog:
             for entry in plane.types if plane.name == "/host:metadata" else ():
                 name, number = split_program(entry.name)
                 if (
-                    isinstance(proto := entry.stats.get("Hlo Proto"), memoryview)
+                    isinstance(proto := entry.stats.get("Hlo Proto"), bytes | memoryview)
                     and number is not None
                 ):
                     self._listed.setdefault(name, {})[number] = HloModule.from_hlo_proto(proto)
