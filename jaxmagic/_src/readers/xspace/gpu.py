@@ -90,13 +90,12 @@ def _named_after_kernels(types: list[OpType], catalog: Catalog) -> Iterator[OpTy
 
 def _work(plane: Plane, rows: Ints, types: NDArray[np.int32], catalog: Catalog) -> Work:
     name = plane.name.removeprefix("/device:").lower()
-    vendor, bandwidth = plane.stats.get("device_vendor"), plane.number("memory_bandwidth")
+    vendor, bandwidth = plane.text("device_vendor"), plane.number("memory_bandwidth")
     catalog.devices.append(
         DeviceFacts(
             name=name,
             backend="gpu",
-            kind=plane.text("gpu_device_name")
-            or (f"{vendor} GPU" if plane.text("device_vendor") else None),
+            kind=plane.text("gpu_device_name") or (f"{vendor} GPU" if vendor else None),
             # AMD's tracer gives half of the bandwidth on the cards' data sheets.
             peak_bytes_per_s=None if vendor == "AMD" else bandwidth,
         )
