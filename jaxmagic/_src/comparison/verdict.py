@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxmagic._src.model.record import Verdict
 
-# A difference this small is no reason to change code, and can come from where buffers lie.
-MARGIN = 1.05
+# Two compiles of one function can differ by 5% for as long as the process lives.
+MARGIN = 1.1
 # Where the samples are noisy, chance alone gives gaps of this size.
 NOISY_MARGIN = 1.15
 # Runs made at different times also differ by what the machine was doing.
