@@ -60,7 +60,15 @@ def check(v):
         (jitted("return jax.jit(lambda u: float(u))(v[0])"), "fpfnn", "eager"),
         (jitted("return float(v)", call="jax.vmap(f)(x)"), "nnfnn", "trace"),
         (jitted("return odd.bind(v)", before=BAD_LOWERING), "pppfn", "compile"),
-        (jitted("return check(v)", before=BAD_RUN), "ppppf", "run"),
+        pytest.param(
+            jitted("return check(v)", before=BAD_RUN),
+            "ppppf",
+            "run",
+            marks=pytest.mark.skipif(
+                jax.__version_info__ < (0, 10),
+                reason="after a callback raises, JAX 0.7 runs this thread's programs synchronously",
+            ),
+        ),
     ],
     ids=lambda value: value if len(value) < 9 else "",
 )
