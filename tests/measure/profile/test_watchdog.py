@@ -8,6 +8,7 @@ from jaxmagic._src.measure.memory import heap
 from jaxmagic._src.measure.profile import watchdog
 from jaxmagic._src.measure.profile.line_clock import LineClock, Site
 from tests.measure.profile.test_session import assert_adds_up, codes, line
+from tests.support.programs import in_fresh_process
 
 # All of `count(x, 150_000)` would make about 250 MB of events. Without the sort, or with a
 # smaller array, some versions of XLA compile the whole loop into one op.
@@ -46,7 +47,20 @@ def test_a_long_loop_of_tiny_ops_is_cut_and_runs_on(tight):
     assert "large-trace" not in codes(tight.report("%jaxprof -q count(x, 9);"))
 
 
-def test_a_cell_that_only_allocates_is_not_cut(tight):
+def test_a_cell_that_only_allocates_is_not_cut(tight, tmp_path):
+    """In a new process: malloc may serve even a big array from heap that other tests freed."""
+    script = """
+        from tests.measure.profile.test_watchdog import SETUP, only_allocate, watchdog
+        from tests.support.shell import Shell
+        watchdog.budget_bytes = lambda: 30 << 20
+        shell = Shell()
+        shell.run(SETUP)
+        only_allocate(shell)
+    """
+    in_fresh_process(script, tmp_path)
+
+
+def only_allocate(tight):
     tight.run("grow = jax.jit(lambda x: jnp.tile(x, 128)); grow(x);")
     report = tight.report(
         "%%jaxprof -q\nkept = []\nfor _ in range(4):\n"
