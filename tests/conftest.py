@@ -11,7 +11,7 @@ os.environ["JAXMAGIC_STRICT"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.shell", "tests.support.kernel", "tests.support.browser"]
+pytest_plugins = [f"tests.support.{name}" for name in ("shell", "kernel", "browser", "dispatch")]
 
 
 def pytest_collection_finish():

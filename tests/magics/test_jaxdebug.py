@@ -6,6 +6,7 @@ import pytest
 
 import jaxmagic
 from jaxmagic._src.measure.diagnosis import ladder
+from tests.support.dispatch import on_a_spare_thread
 from tests.support.jit_errors import FAULTS, IMPORTS, jitted
 
 
@@ -60,21 +61,17 @@ def check(v):
         (jitted("return jax.jit(lambda u: float(u))(v[0])"), "fpfnn", "eager"),
         (jitted("return float(v)", call="jax.vmap(f)(x)"), "nnfnn", "trace"),
         (jitted("return odd.bind(v)", before=BAD_LOWERING), "pppfn", "compile"),
-        pytest.param(
-            jitted("return check(v)", before=BAD_RUN),
-            "ppppf",
-            "run",
-            marks=pytest.mark.skipif(
-                jax.__version_info__ < (0, 10),
-                reason="after a callback raises, JAX 0.7 runs this thread's programs synchronously",
-            ),
-        ),
     ],
     ids=lambda value: value if len(value) < 9 else "",
 )
 def test_the_ladder(shell, source, expected, breaks_at):
     report, _ = failing(shell, source)
     assert (outcomes(report), report.breaks_at) == (expected, breaks_at)
+
+
+def test_the_ladder_breaks_at_run_when_a_callback_raises(shell):
+    report, _ = on_a_spare_thread(failing, shell, jitted("return check(v)", before=BAD_RUN))
+    assert (outcomes(report), report.breaks_at) == ("ppppf", "run")
 
 
 def test_the_report_has_only_the_users_frames_and_saves(shell, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 from jaxmagic._src.measure.diagnosis.explain import explain_error
 from jaxmagic._src.measure.diagnosis.failure import Failure
+from tests.support.dispatch import on_a_spare_thread
 from tests.support.jit_errors import FAULTS, IMPORTS
 from tests.support.programs import program
 
@@ -72,7 +73,8 @@ def test_a_flag_that_is_handed_on_is_not_to_become_an_array(quiet):
 
 def test_the_summary_of_an_equinox_check_is_its_own_message(quiet):
     quiet.run("import equinox as eqx")
-    error = quiet.attempt("eqx.filter_jit(eqx.error_if)(x, x[0] > 0, 'too many steps')").error
+    cell = "eqx.filter_jit(eqx.error_if)(x, x[0] > 0, 'too many steps')"
+    error = on_a_spare_thread(quiet.attempt, cell).error
     assert Failure(error).summary == "too many steps"
 
 
