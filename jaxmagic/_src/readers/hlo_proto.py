@@ -108,7 +108,7 @@ class Instruction:
 
 class Computation:
     def __init__(self, proto: Message) -> None:
-        self._proto = proto
+        self.encoded = proto.chunks(2)
         # The loop, branch or call that runs this computation.
         self.caller: Instruction | None = None
 
@@ -116,7 +116,7 @@ class Computation:
     def instructions(self) -> dict[int, Instruction]:
         return {
             each.integer(35) & _LOCAL_ID: Instruction(each.text(1), each.text(2), each, self)
-            for each in self._proto.messages(2)
+            for each in map(Message, self.encoded)
         }
 
     @cached_property
@@ -167,6 +167,14 @@ class HloModule:
                             seen.add(called)
                             pending.append(called)
         return found
+
+    def mentioning(self, text: str) -> Iterator[Instruction]:
+        """The instructions with `text` in their metadata. Computations with none stay undecoded."""
+        found_in = re.compile(re.escape(text.encode())).search
+        for computation in self.computations.values():
+            if any(map(found_in, computation.encoded)):
+                instructions = computation.instructions.values()
+                yield from (each for each in instructions if found_in(each.proto.chunk(7)))
 
     def inside(self, instruction: Instruction) -> list[Instruction]:
         """What a fusion or call holds, through any nested ones."""

@@ -76,13 +76,17 @@ class Message:
             # The garbage collector walks each view, and no slice of bytes.
             data = bytes(data)
         while at < end:
-            tag = data[at]
-            # Nearly all fields have a one-byte tag and a one-byte value or length.
-            size = data[at + 1] if 8 <= tag < 0x80 and at + 1 < end else 0x80
+            # Nearly all fields have a tag of one or two bytes, and a one-byte value or length.
+            tag, start = data[at], at + 2
+            if tag >= 0x80 and start < end and data[at + 1] < 0x80:
+                tag, start = tag & 0x7F | data[at + 1] << 7, at + 3
+            elif tag >= 0x80:
+                tag = 0
+            size = data[start - 1] if tag >= 8 and start <= end else 0x80
             if size < 0x80 and tag & 7 == VARINT:
-                number, value, at = tag >> 3, size, at + 2
-            elif size < 0x80 and tag & 7 == BYTES and at + 2 + size <= end:
-                number, value, at = tag >> 3, data[at + 2 : at + 2 + size], at + 2 + size
+                number, value, at = tag >> 3, size, start
+            elif size < 0x80 and tag & 7 == BYTES and start + size <= end:
+                number, value, at = tag >> 3, data[start : start + size], start + size
             else:
                 number, value, at = field(data, at)
             if number in last:

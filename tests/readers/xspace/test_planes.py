@@ -84,3 +84,21 @@ def test_long_work_shows_progress():
     said = []
     decode_space(space(plane("/host:CPU", {"x": [Event("a")] * 3})), said.append)
     assert said == ["reading the trace: 100% of 3 events"]
+
+
+# Around each point where a tag, a number or a length takes one more byte.
+NUMBERS = st.sampled_from([1, 15, 16, 36, 2047, 2048])
+VALUES = st.sampled_from([0, 127, 128, 2**40, b"", b"\x80" * 127, b"\x01" * 128])
+
+
+@given(st.lists(st.tuples(NUMBERS, VALUES), min_size=1))
+def test_a_message_has_the_fields_that_were_written_and_a_cut_one_is_refused(fields):
+    data = message(*fields)
+    read = wire.Message(data)
+    for number, last in dict(fields).items():
+        chunks = [value for n, value in fields if n == number and isinstance(value, bytes)]
+        assert read.chunks(number) == chunks
+        assert read.integer(number) == (last if isinstance(last, int) else 0)
+    for end in range(len(message(*fields[:-1])) + 1, len(data)):
+        with pytest.raises(wire.Malformed):
+            wire.Message(data[:end])

@@ -6,7 +6,6 @@ the jaxpr that ran is known, its frames settle which are true.
 """
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -56,10 +55,12 @@ class Frames:
         self._outer = self._frames_of_first_call()
         self._stated: dict[tuple[int | Frame, str], Origin] = {}
         self._checked: dict[Origin, Origin] = {}
+        self._told_apart: dict[str, bool] = {}
         self._moved: MovedLines | None = None
         jaxprs = traced.steps(self._function) if traced else ()
         if jaxprs and traced and traced.cache_is_on:
-            steps = [(_primitive(each.op_name), each.inner) for each in self._all_stated]
+            stated = set(map(self._as_stated, self._everything()))
+            steps = [(_primitive(each.op_name), each.inner) for each in stated]
             self._moved = max((MovedLines(steps, each) for each in jaxprs), key=lambda m: m.fit)
         self._jaxpr = _Jaxpr(step for each in jaxprs for step in each)
         # A program that was compiled ahead of time is not seen, and may share its name.
@@ -98,19 +99,21 @@ class Frames:
         if len(sites) == 1 and not _SCAN_SLICING.search(stated.op_name):
             return next(iter(sites))
         # Older JAX gives all the calls of a function the frames of the first.
-        if len(sites) > 1 and self._sites_named[called] < 2:
+        if len(sites) > 1 and not self._tells_sites_apart(called):
             return ()
         return self._jaxpr.true_part(self._today(stated))
 
-    @cached_property
-    def _sites_named(self) -> Counter[str]:
-        """For each library function, at how many of its call sites the HLO has it."""
-        named = {
-            (self._jaxpr.library_call(each.op_name), self._jaxpr.true_part(self._today(each)))
-            for each in self._all_stated
-        }
-        sites = self._jaxpr.call_sites
-        return Counter(name for name, stack in named if stack in sites.get(name, ()))
+    def _tells_sites_apart(self, called: str) -> bool:
+        """Whether the HLO has a library function at more than one of its call sites."""
+        if called not in self._told_apart:
+            # XLA's name for `cumsum` is `reduce_window_sum`.
+            candidates = map(self._as_stated, self._hlo.mentioning(called.removeprefix("cum")))
+            its = (each for each in candidates if self._jaxpr.library_call(each.op_name) == called)
+            stacks = (self._jaxpr.true_part(self._today(each)) for each in its)
+            sites = (stack for stack in stacks if stack in self._jaxpr.call_sites[called])
+            first = next(sites, None)
+            self._told_apart[called] = any(site != first for site in sites)
+        return self._told_apart[called]
 
     def _today(self, stated: Origin) -> Stack:
         moved, stack = self._moved, stated.inner
@@ -118,10 +121,6 @@ class Frames:
 
     def _everything(self) -> Iterator[Instruction]:
         return (i for each in self._hlo.computations.values() for i in each.instructions.values())
-
-    @cached_property
-    def _all_stated(self) -> set[Origin]:
-        return set(map(self._as_stated, self._everything()))
 
     def _as_stated(self, instruction: Instruction) -> Origin:
         stack, op_name = self._hlo.stack(instruction), instruction.op_name
