@@ -92,6 +92,24 @@ def test_rows_are_summed_and_each_event_keeps_its_op_line_and_host():
     assert "hosts" in merged.unknown["phases"]
 
 
+def test_a_kernel_that_runs_under_two_ops_stays_with_each():
+    def ranked(name, *times):
+        ops = [Op(name=op, calls=1, compute_ns=ns) for op, ns in times]
+        kernels = [
+            Op(name="gemm", kind="kernel", calls=1, parent=index, device_self_ns=ns)
+            for index, (_, ns) in enumerate(times)
+        ]
+        environment = Environment(host=name)
+        return jaxmagic.Report(
+            Profile(framework="jax", environment=environment, ops=(*ops, *kernels))
+        )
+
+    a, b = ranked("a", ("up", 9), ("down", 2)), ranked("b", ("down", 70), ("up", 30))
+    ops = jaxmagic.merge([a, b]).ops
+    kernels = {ops[op.parent].name: op.device_self_ns for op in ops if op.kind == "kernel"}
+    assert kernels == {"up": 39, "down": 72}
+
+
 def test_a_host_that_loads_slowly_is_named_with_its_line():
     quick, slow = ([1] * 4, [5] * 4, [31] * 4), ([31] * 4, [5] * 4, [1] * 4)
     (finding,) = stragglers(host("a", *quick), host("b", *slow), host("c", *quick))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxmagic._src.model.compiles import Compile
 from jaxmagic._src.model.events import Events, Lane
 from jaxmagic._src.model.profile import Host, Line, Module, Op, Profile, Stack
-from jaxmagic._src.model.record import Environment, Finding, Location
+from jaxmagic._src.model.record import Environment, Finding, key_of
 
 Row = TypeVar("Row", Op, Line, Stack, Compile)
 
@@ -48,10 +48,6 @@ def _joined(
     return [rows[found] for found in index], [[index[k] for k in table] for table in keys]
 
 
-def _place(location: Location | None) -> Hashable:
-    return location and (location.file, location.line)
-
-
 def host_names(profiles: Sequence[Profile]) -> list[str]:
     """The machine's name, with the process where several share a machine."""
     names = [profile.environment.host or "host" for profile in profiles]
@@ -64,12 +60,18 @@ def host_names(profiles: Sequence[Profile]) -> list[str]:
     ]
 
 
+def _identity(op: Op | None) -> Hashable:
+    return op and (op.name, op.kind, op.program, op.shapes, key_of(op.location))
+
+
 def _ops(profiles: Sequence[Profile]) -> tuple[list[Op], list[list[int]], list[Module]]:
     modules = {module: None for profile in profiles for module in profile.modules}
     module_index = {module: index for index, module in enumerate(modules)}
+    # One kernel runs under many ops, so its op is part of what it is.
+    parents = {id(op): p.ops[op.parent] for p in profiles for op in p.ops if op.parent is not None}
     ops, moved = _joined(
         [profile.ops for profile in profiles],
-        key=lambda op: (op.name, op.kind, op.program, op.shapes, _place(op.location)),
+        key=lambda op: (_identity(op), _identity(parents.get(id(op)))),
         rank=lambda op: -(op.compute_ns or 0),
     )
     for profile, places in reversed(list(zip(profiles, moved, strict=True))):
@@ -138,7 +140,7 @@ def _findings(profiles: Sequence[Profile], names: Sequence[str]) -> Iterable[Fin
 def _lines(profiles: Sequence[Profile]) -> tuple[list[Line], list[list[int]]]:
     return _joined(
         [profile.lines for profile in profiles],
-        key=lambda line: _place(line.location),
+        key=lambda line: key_of(line.location),
         rank=lambda line: (line.location is None, -line.compute_ns, -(line.host_ns or 0)),
     )
 

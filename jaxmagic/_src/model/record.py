@@ -36,6 +36,11 @@ class Location:
         return f"{self.file}:{self.line}"
 
 
+def key_of(location: Location | None) -> tuple[str, int] | None:
+    """What the locations of one line share, whichever function they name."""
+    return (location.file, location.line) if location else None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
     """A warning is something worth changing; a note is context."""

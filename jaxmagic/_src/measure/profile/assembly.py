@@ -12,7 +12,7 @@ from jaxmagic._src.measure.profile import host_events, launches, notes, numpy_wa
 from jaxmagic._src.measure.profile.calling_thread import CallingThread
 from jaxmagic._src.measure.profile.cut import Cut
 from jaxmagic._src.measure.profile.host_events import HostEvent
-from jaxmagic._src.measure.profile.host_lines import HostTimes, LineWait, key_of, users_waits
+from jaxmagic._src.measure.profile.host_lines import HostTimes, LineWait, users_waits
 from jaxmagic._src.measure.profile.host_log import HostLog
 from jaxmagic._src.measure.profile.line_clock import LineClock, stamp_cost_ns
 from jaxmagic._src.measure.profile.line_tracing import Tracing
@@ -21,7 +21,7 @@ from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.measure.traced_lines import traced_lines
 from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.profile import Phase, Profile
-from jaxmagic._src.model.record import Finding, Location
+from jaxmagic._src.model.record import Finding, Location, key_of
 from jaxmagic._src.readers.xspace import Trace, build_profile, read_trace
 
 _LINES_LANE = "your lines"

@@ -9,6 +9,7 @@ from jax.profiler import TraceAnnotation
 
 from jaxmagic._src.measure.profile import host_log
 from jaxmagic._src.measure.profile.cut import Cut
+from jaxmagic._src.measure.profile.line_clock import LineClock
 from jaxmagic._src.measure.profile.spans import Spans, joined
 from jaxmagic._src.readers.xspace import Trace
 from jaxmagic._src.readers.xspace.host import name_kind
@@ -82,6 +83,10 @@ class CallingThread:
             first_calls=calls.innermost(spans(host_log.FIRST_CALL.__eq__).start).merged(),
             transfers=spans(lambda name: name_kind(name) == "transfer").merged(),
         )
+
+    def stays(self, clock: LineClock) -> Spans:
+        """The clock's stays on the user's lines, in the trace's time."""
+        return Spans.of(((stay.start_ns, stay.end_ns) for stay in clock.stays), self.offset_ns)
 
 
 def _with_last(waits: Spans, start_ns: int, end_ns: int) -> Spans:

@@ -11,7 +11,7 @@ from jaxmagic._src.measure.profile.host_log import HostLog
 from jaxmagic._src.measure.profile.line_clock import LineClock, Site
 from jaxmagic._src.measure.profile.spans import Spans
 from jaxmagic._src.model.profile import Line
-from jaxmagic._src.model.record import Location
+from jaxmagic._src.model.record import Location, key_of
 
 Key = tuple[str, int] | None
 
@@ -23,10 +23,6 @@ class LineWait(NamedTuple):
     site: Site | None
     charged: Site | None
     launches_before: int
-
-
-def key_of(location: Location | None) -> Key:
-    return (location.file, location.line) if location else None
 
 
 def users_waits(
@@ -42,7 +38,7 @@ def users_waits(
             yield LineWait(start, end, site, clock.sites[wait.clock_site], wait.launches_before)
 
     rest = thread.unhooked_waits.take(in_jax.holding(thread.unhooked_waits.end) < 0)
-    stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)
+    stays = thread.stays(clock)
     stay = stays.holding((rest.start + rest.end) // 2)
     launches = thread.launches.start.searchsorted(rest.start)
     for start, end, index, before in zip(

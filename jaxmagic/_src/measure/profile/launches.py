@@ -9,7 +9,6 @@ from jaxmagic._src.jax_compat import jaxpr_text, origins
 from jaxmagic._src.measure.profile.calling_thread import CallingThread
 from jaxmagic._src.measure.profile.host_log import CallSite, HostLog
 from jaxmagic._src.measure.profile.line_clock import LineClock
-from jaxmagic._src.measure.profile.spans import Spans
 from jaxmagic._src.readers.intervals import distinct
 from jaxmagic._src.readers.xspace import Caller, Callers, Trace
 from jaxmagic._src.readers.xspace.launches import bare_name
@@ -59,7 +58,7 @@ def callers(
         & (note < len(log.launches))
     )
 
-    stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)
+    stays = thread.stays(clock)
     on_clock = np.array([*(stay.site for stay in clock.stays), 0])[stays.holding(runs.launch_ns)]
     sites = [*log.call_sites, *(CallSite((s,) if s else (), False) for s in clock.sites)]
     site = len(log.call_sites) + np.where(ours, on_clock, 0)

@@ -20,7 +20,7 @@ def from_their_start(thread: CallingThread, run_starts_ns: Ints, clock: LineCloc
     marked = thread.unhooked_waits
     if not (marked.size and len(run_starts_ns) and clock.stays):
         return marked
-    stays = Spans.of(((s.start_ns, s.end_ns) for s in clock.stays), thread.offset_ns)
+    stays = thread.stays(clock)
     waits = joined(marked, thread.waits)
     events = np.sort(
         np.concatenate([waits.end, thread.calls.end, thread.transfers.end, stays.start])
