@@ -86,7 +86,7 @@ def test_an_untrusted_notebook_is_interactive_or_else_shows_html(live, browser, 
         assert reopened.page.evaluate("window.hacked") is None
 
 
-def test_a_trusted_notebook_with_a_new_kernel_hides_its_dead_widgets(live, browser, server):
+def test_a_trusted_notebook_hides_its_dead_widgets_with_a_new_kernel_or_none(live, browser, server):
     saved = live.save()
     shown = saved.cells[1]
     without_renderer = copy.deepcopy(shown)
@@ -102,6 +102,12 @@ def test_a_trusted_notebook_with_a_new_kernel_hides_its_dead_widgets(live, brows
             )
             assert_shows_once(reopened, reopened.cell(index))
         expect(reopened.cell(0).locator(".report")).to_be_visible()
+
+        assert reopened.open_with_no_kernel("own.ipynb") is None
+        for index in (0, 1):
+            assert_shows_once(reopened, reopened.cell(index))
+        root = reopened.cell(0).locator(".report")
+        expect(rows(open_tab(root, "Ops"))).to_contain_text([NAME, "tanh.2"])
 
 
 def test_notebook_7_shows_the_widget(live, browser, server):

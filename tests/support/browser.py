@@ -194,6 +194,19 @@ class Notebook(Window):
         names = "const app = window.jupyterapp, panel = app.shell.currentWidget;"
         return self.page.evaluate(f"async (argument) => {{ {names} {body} }}", argument)
 
+    def open_with_no_kernel(self, name):
+        """In place of this notebook. Returns the status of the kernel that it has, if any."""
+        return self._call(
+            """await panel.sessionContext.shutdown();
+            panel.dispose();
+            const kernelPreference = { shouldStart: false, shouldReuse: false };
+            const request = { path: argument, factory: "Notebook", kernelPreference };
+            const opened = await app.commands.execute("docmanager:open", request);
+            await opened.revealed;
+            return opened.sessionContext.session?.kernel?.status ?? null;""",
+            name,
+        )
+
     def start(self, source):
         """Add a cell at the end and start it. Returns the cell's element."""
         index = self._call(
