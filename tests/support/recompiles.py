@@ -64,6 +64,40 @@ FAULTS = {
         "`jnp.asarray(..., jnp.float32)`",
         ("add(0,", "add(jnp.asarray(0, jnp.float32),"),
     ),
+    "first field of a named tuple": Fault(
+        "import collections\nCache = collections.namedtuple('Cache', 'keys count')\n"
+        "@jax.jit\ndef attend(cache):\n    return cache.keys.sum() * cache.count",
+        "for n in (2, 3, 4): attend(Cache(np.ones(n, np.float32), 1))",
+        "shape",
+        "axis 0 of `cache.keys` took 3 sizes",
+        "Pad `cache.keys` to one shape, such as (4,)",
+        ("np.ones(n, np.float32)", PAD),
+    ),
+    "last field of a named tuple": Fault(
+        "import collections\nCache = collections.namedtuple('Cache', 'keys count')\n"
+        "@jax.jit\ndef attend(cache):\n    return cache.keys.sum() * cache.count",
+        "attend(Cache(x, 0)), attend(Cache(x, np.int32(1)))",
+        "weak type",
+        "`cache.count` went from weak int32[] to int32[]",
+        "`jnp.asarray(..., jnp.int32)`",
+        ("x, 0", "x, jnp.asarray(0, jnp.int32)"),
+    ),
+    "both kinds of key": Fault(
+        "@jax.jit\ndef skip(key):\n    return key",
+        "skip(jax.random.key(0)), skip(jax.random.PRNGKey(1))",
+        "shape",
+        "`key` went from key<fry>[] to uint32[2]",
+        "with `jax.random.key` for every call",
+        ("PRNGKey", "key"),
+    ),
+    "a Partial of a new lambda": Fault(
+        "run = jax.jit(lambda f, v: f(v))\ndef scale(k, v):\n    return v * k",
+        "for k in (1, 2): run(jax.tree_util.Partial(lambda v: v * k), x)",
+        "static field",
+        "is a new function object",
+        "Define `<lambda>` once",
+        ("lambda v: v * k", "scale, k"),
+    ),
     "weak in a named tuple": Fault(
         "from typing import NamedTuple\nclass Stats(NamedTuple):\n    best: jax.Array\n"
         "@jax.jit\ndef note(stats, v):\n    return Stats(jnp.minimum(stats.best, v.sum()))",

@@ -1,9 +1,12 @@
 """What JAX's caches are keyed on, besides the arguments' types."""
 
+import inspect
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import jax
 
+from jaxmagic._src.jax_compat.landmarks import is_jax_file
 from jaxmagic._src.jax_compat.private import Private
 
 _CONTEXT = Private(
@@ -28,6 +31,9 @@ _SETTINGS = (
     "jax_softmax_custom_jvp",
     "jax_xla_profile_version",
 )
+# In the closures that `grad`, `vmap` and their kin return.
+_TRANSFORMED = ("fun", "value_and_grad_f")
+_TRANSFORM_OPTIONS = ("argnums", "has_aux", "in_axes", "out_axes")
 _ROLES = {
     "BatchTracer": "vmap",
     "VmapTracer": "vmap",
@@ -58,6 +64,20 @@ def compiled_sources() -> list[str]:
     except (TypeError, AttributeError, IndexError):
         _LOWERED.miss()
         return []
+
+
+def transformations(function: Any) -> Iterator[Hashable]:
+    """What tells `grad(f)` from `vmap(f)` and `grad(f, 1)`, which all say that they wrap `f`."""
+    while inspect.isfunction(function) and is_jax_file(function.__code__.co_filename):
+        code, cells, function = function.__code__, function.__closure__ or (), None
+        yield code.co_qualname
+        for name, cell in zip(code.co_freevars, cells, strict=True):
+            if name in _TRANSFORMED:
+                function = cell.cell_contents
+            elif name in _TRANSFORM_OPTIONS:
+                value = cell.cell_contents
+                items = value if type(value) in (tuple, list) else (value,)
+                yield tuple(item if type(item) in (int, bool) else None for item in items)
 
 
 def beneath_transformations(value: Any) -> tuple[Any, tuple[str, ...]]:

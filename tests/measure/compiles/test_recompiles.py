@@ -124,6 +124,15 @@ def test_a_switch_is_named_by_its_path_in_the_model(record):
     (finding,) = record(setup, "run(net, x)\nnet.eval()\nrun(net, x)").findings()
     assert "`model.drop.deterministic` went from False to True" in finding.message
     assert "one compile for each side" in finding.fix
+    assert finding.severity == "note"
+
+
+def test_different_transformations_of_one_function_are_different_functions(record):
+    setup = "def f(v, w):\n    return (v * w).sum()"
+    made = "jax.grad(f), jax.grad(f, 1), jax.value_and_grad(f), jax.vmap(f), jax.vmap(f, (0, None))"
+    assert record(setup, f"for g in ({made}): jax.jit(g)(x, x)").findings() == ()
+    (finding,) = record(setup, "for _ in 'ab': jax.jit(jax.grad(f, 1))(x, x)").findings()
+    assert "a new function object" in finding.message
 
 
 def test_a_number_that_python_tests_is_not_said_to_be_only_a_number(record):
@@ -158,6 +167,20 @@ def test_an_eager_op_on_many_shapes_is_a_note_that_numpy_ends(record):
     assert finding.severity == "note"
     assert "10 times" in finding.message
     assert record("for n in range(41, 51): np.negative(np.ones(n))").count == 0
+
+
+def test_eager_ops_on_many_shapes_make_one_finding(record):
+    setup = "def f(v):\n    v = jnp.abs(jnp.sign(v))\n    return jnp.square(jnp.floor(v))"
+    (finding,) = record(setup, "for n in range(51, 58): f(np.ones(n))").findings()
+    assert "28 times on these lines" in finding.message
+    assert finding.severity == "note"
+
+
+def test_an_array_that_grows_in_a_loop_is_a_warning_that_a_list_ends(record):
+    (finding,) = record("h = x\nfor _ in range(25):\n    h = jnp.append(h, 1.0)").findings()
+    assert finding.severity == "warning"
+    assert "`append` compiled 25 times" in finding.message
+    assert record("jnp.stack([jnp.float32(n) for n in range(25)])").findings() == ()
 
 
 def test_a_number_for_a_librarys_function_is_not_to_become_an_array(record):

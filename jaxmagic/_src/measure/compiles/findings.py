@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from jaxmagic._src.advice import wording
+from jaxmagic._src.advice.source import Sources
 from jaxmagic._src.jax_compat.cache_keys import OTHER_SETTINGS
 from jaxmagic._src.jax_compat.landmarks import made_at
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.compiles import causes, uses
 from jaxmagic._src.measure.compiles.causes import Verdict
 from jaxmagic._src.measure.compiles.changes import Change
-from jaxmagic._src.measure.compiles.fixes import Repeats, fix
+from jaxmagic._src.measure.compiles.fixes import Repeats, fix, is_switch
 from jaxmagic._src.measure.compiles.history import Function, Version
 from jaxmagic._src.measure.compiles.log import Entry, Fold, Site
 from jaxmagic._src.measure.compiles.signature import Array, Static
@@ -20,8 +22,9 @@ from jaxmagic._src.model.record import Finding, Location
 
 _PATHS_SHOWN = 2
 _VALUES_SHOWN = 8
-# A model's set-up has a few shapes for each line; more than this is data of varying shape.
-_MANY_OP_COMPILES = 10
+# A model's set-up has a few shapes for each op and line; more is data of varying shape.
+_SEVERAL_SHAPES, _MANY_SHAPES = 6, 10
+_MANY_OP_COMPILES = 25
 
 
 def recompiles(entries: Sequence[Entry], verdicts: Mapping[Entry, Verdict]) -> Iterator[Finding]:
@@ -72,19 +75,35 @@ def _cured(finding: Finding) -> Finding:
 
 
 def repeated_ops(ops: Mapping[tuple[Site, str], Fold]) -> Iterator[Finding]:
-    for (site, name), fold in ops.items():
-        location = sources.locate(*site)
-        if fold.count >= _MANY_OP_COMPILES and location:
-            yield Finding(
-                code="recompile",
-                severity="note",
-                message=f"JAX's own `{name}` compiled {_times(fold.count)} on this line, in "
-                f"{units.duration(fold.ns.total())}: outside jit, an op compiles for each new "
-                "shape.",
-                fix="If the shape varies with the data, do this step in NumPy.",
-                locations=(location,),
-                cost_ns=fold.ns.total(),
-            )
+    """One finding for all of JAX's own ops that met many shapes on one line."""
+    repeated = [
+        (location, name, fold)
+        for (site, name), fold in ops.items()
+        if fold.count >= _SEVERAL_SHAPES and (location := sources.locate(*site))
+    ]
+    repeated.sort(key=lambda op: -op[2].ns.total())
+    counts = [fold.count for _, _, fold in repeated]
+    if max(counts, default=0) < _MANY_SHAPES and sum(counts) < _MANY_OP_COMPILES:
+        return
+    places = wording.places(location for location, _, _ in repeated)
+    names = list(dict.fromkeys(name for _, name, _ in repeated))
+    cost_ns = sum(fold.ns.total() for _, _, fold in repeated)
+    # Setting up a large model meets many shapes too, but draws its weights or has no loop.
+    code = Sources(sources.texts(site[0] for site, _ in ops))
+    looped = any(fold.count >= _MANY_SHAPES and code.loops_around(at) for at, _, fold in repeated)
+    draws = any(word in name for name in names for word in ("normal", "uniform"))
+    wasteful = looped and not draws and sum(counts) >= _MANY_OP_COMPILES
+    yield Finding(
+        code="recompile",
+        severity="warning" if wasteful else "note",
+        message=f"JAX's own {wording.listed([f'`{name}`' for name in names])} compiled "
+        f"{_times(sum(counts))} on {'these lines' if places[1:] else 'this line'}, in "
+        f"{units.duration(cost_ns)}: outside jit, an op compiles for each new shape.",
+        fix="If the shape varies with the data, do this step in NumPy, or pad to a few shapes. To "
+        "collect results, append them to a list and stack that once.",
+        locations=places[:3],
+        cost_ns=cost_ns,
+    )
 
 
 def _times(count: int) -> str:
@@ -113,9 +132,10 @@ def _changed(repeats: Repeats, cost_ns: int) -> Finding:
         stories.append(f"{units.plural(len(by_path) - len(shown), 'other value')} changed too")
     by_cause = {changes[0].cause: changes for changes in reversed(shown)}
     fixes = [fix(changes, repeats) for changes in reversed(by_cause.values())]
+    needless = repeats.entries[0].in_users_hands and not is_switch(repeats.changes)
     return Finding(
         code="recompile",
-        severity="warning" if repeats.entries[0].in_users_hands else "note",
+        severity="warning" if needless else "note",
         message=f"{_headline(repeats, cost_ns)}: {'; '.join(stories)}.",
         fix=" ".join(dict.fromkeys(fixes)),
         locations=_locations(repeats),

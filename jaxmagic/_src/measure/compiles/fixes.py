@@ -85,12 +85,14 @@ def _static(changes: Sequence[Change], repeats: Repeats) -> str:
     name = f"`{change.path}`"
     flavour = change.new.flavour if isinstance(change.new, Static) else "other"
     if " " in change.path.partition("[")[0]:
+        if flavour == "function" and causes.is_new_object(change):
+            return f"Define `{change.new}` once, and pass what it captures as arguments."
         return "Keep the pytree's static data the same, and make what varies one of its children."
     if causes.is_new_object(change):
         if flavour == "function":
             return f"Make {name} once, and pass the same object on every call."
         return f"Make {name} once and reuse it, or make its class a frozen dataclass."
-    if {str(value) for c in changes for value in (c.old, c.new)} == {"True", "False"}:
+    if is_switch(changes):
         return "A switch costs one compile for each side, and no more. Keep it if you need both."
     few = "each value needs a compile of its own. Keep it to a few values, and reuse them."
     if flavour not in ("int", "float"):
@@ -104,6 +106,12 @@ def _static(changes: Sequence[Change], repeats: Repeats) -> str:
     if code and uses.only_computes_with(code, change.path):
         return f"{name} is only used as a number, so {remedy}."
     return f"If Python never tests {name}, {remedy}. If it does, {few}"
+
+
+def is_switch(changes: Sequence[Change]) -> bool:
+    """Whether only static flags flipped, as between training and evaluation."""
+    values = [value for change in changes for value in (change.old, change.new)]
+    return all(isinstance(value, Static) and value.text in ("True", "False") for value in values)
 
 
 def _traced(change: Change) -> str:
@@ -141,6 +149,8 @@ def _shape(changes: Sequence[Change]) -> str:
     first = changes[0]
     name = f"`{first.path}`"
     shapes = [value.shape for c in changes for value in (c.old, c.new) if isinstance(value, Array)]
+    if len({str(part).startswith("key<") for part in (first.old, first.new)}) > 1:
+        return f"Make {name} with `jax.random.key` for every call, and not with `PRNGKey`."
     if len(set(map(len, shapes))) > 1:
         return f"Give {name} the same shape on every call, the first included."
     largest = tuple(map(max, zip(*shapes, strict=True)))

@@ -90,7 +90,8 @@ class History:
         references = tuple(map(_reference, objects))
         version = Version(references, signature, cache_keys.settings(), _captured(chain), outline)
         codes = tuple(filter(None, map(code_of, chain)))
-        key = (tuple(map(id, codes)), call.style, call.options, signature.roles)
+        inside = tuple(part for layer in chain[:-1] for part in cache_keys.transformations(layer))
+        key = (tuple(map(id, codes)), inside, call.style, call.options, signature.roles)
         with self._lock:
             function = self._functions.pop(key, None)
             self._functions[key] = function = function or Function(

@@ -152,6 +152,11 @@ class _Reader:
         pairs, aux = level
         if kind in (dict, list, tuple, type(None)):
             return Node(kind.__name__, {str(key): self.part(child) for key, child in pairs})
+        if aux is kind and isinstance(value, tuple):
+            # Older JAX gives every field of a named tuple the key of the first.
+            named = zip(getattr(value, "_fields", ()), value, strict=False)
+            parts = {f".{name}": self.part(child) for name, child in named}
+            return Node(kind.__name__, parts, describe_static(aux))
         attributes = _attributes(value)
         children: dict[str, Part] = {}
         for key, child in pairs:
