@@ -133,3 +133,13 @@ CORRECT = {
 def test_correct_programs_have_none(advisor, statement):
     advisor.define(MODEL)
     assert advisor.watched(statement) == []
+
+
+def test_what_a_batched_switch_gives_a_branch_that_ignores_it_is_not_dead_code(advisor):
+    advisor.define("""
+        m = jnp.ones((64, 64))
+        def one(k, v):
+            return jax.lax.switch(k, [lambda v: v, lambda v: m @ v, lambda v: -v], v)
+    """)
+    statement = "jax.jit(jax.vmap(one))(jnp.zeros(64, int), m)"
+    assert advisor.watched(statement, "dead-code") == []

@@ -49,6 +49,40 @@ LOOPS = {
         """,
         80,
     ),
+    "a running average, whose carried part is no heavier than the rest": (
+        """
+        @jax.jit
+        def f(x):
+            mean = 0.0
+            for row in x:  # here
+                mean = 0.9 * mean + 0.1 * jnp.sin(row)
+            return mean
+        """,
+        40,
+    ),
+    "a running total that each iteration reads": (
+        """
+        @jax.jit
+        def f(x):
+            total, best = x[0], x[0]
+            for row in x:  # here
+                total = total + jnp.sin(row) * row
+                best = jnp.maximum(best, total)
+            return best
+        """,
+        40,
+    ),
+    "recursion": (
+        """
+        def descend(x, depth):
+            if not depth:
+                return x
+            x = jnp.sin(x) * x * 0.5 + 1
+            return descend(x, depth - 1)  # here
+        f = jax.jit(lambda x: descend(x, 60))
+        """,
+        60,
+    ),
 }
 
 
@@ -93,6 +127,34 @@ def test_independent_iterations_want_vmap(advisor):
     (finding,) = advisor.watched("want = f(x)", CODE)
     assert "`jax.vmap`" in finding.fix
     assert advisor.watched("np.testing.assert_allclose(jax.jit(jax.vmap(energy))(x), want)") == []
+
+
+def test_a_sum_of_independent_terms_wants_vmap(advisor):
+    label = advisor.define("f = jax.jit(lambda x: sum(jnp.sum(jnp.sin(r) ** 2) for r in x))")
+    (finding,) = advisor.watched("want = f(jnp.ones((40, 2)))", CODE)
+    assert "holds 40 copies" in finding.message
+    assert finding.message.count(f"from {label}:1") == 1
+    assert "`jax.vmap`" in finding.fix and "`jnp.sum`" in finding.fix
+    advisor.define(
+        "g = jax.jit(lambda x: jnp.sum(jax.vmap(lambda r: jnp.sum(jnp.sin(r) ** 2))(x)))"
+    )
+    assert advisor.watched("np.testing.assert_allclose(g(jnp.ones((40, 2))), want, 1e-5)") == []
+
+
+def test_shapes_that_change_want_a_mask(advisor):
+    advisor.define("""
+        @jax.jit
+        def f(x):
+            for i in range(1, 40):
+                x = x * 0.5 + jnp.sin(x[:i]).sum() / 99
+            return x
+        def body(i, x):
+            return x * 0.5 + jnp.sum(jnp.sin(x), where=jnp.arange(40) < i) / 99
+        g = jax.jit(lambda x: jax.lax.fori_loop(1, 40, body, x))
+    """)
+    (finding,) = advisor.watched("want = f(jnp.ones(40))", CODE)
+    assert "fori_loop" in finding.fix and "a mask" in finding.fix
+    assert advisor.watched("np.testing.assert_allclose(g(jnp.ones(40)), want, 1e-3)") == []
 
 
 @pytest.mark.slow

@@ -54,7 +54,8 @@ def _unused_values(program: ProgramSummary, dead: set[int], live: set[int]) -> l
     excused = {"forward"} & live_roles
     if "backward" in live_roles:
         excused |= {"forward", "backward"} if _returns_its_state(program) else {"forward"}
-    suspects = {index for index in dead if nodes[index].role not in excused}
+    # A batched `cond` guards each operand for each branch, also for those that ignore it.
+    suspects = {i for i in dead if nodes[i].role not in excused and not nodes[i].from_cond}
     # A loop's carry and its body read each other, and that is no use of either.
     read = {i for index in dead for i in nodes[index].inputs if nodes[index].primitive != "carry"}
     return [index for index in sorted(suspects - read) if nodes[index].stack]

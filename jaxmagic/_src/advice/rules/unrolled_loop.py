@@ -1,5 +1,6 @@
 """A Python loop under jit, of which the program holds one copy for each iteration."""
 
+from collections import Counter
 from collections.abc import Iterator
 from statistics import multimode
 from typing import NamedTuple
@@ -21,8 +22,11 @@ _ROLL = (
     "Write the loop with `jax.lax.scan` or `jax.lax.fori_loop`, which trace the body once. If it "
     "has no need of jit as a whole, jit the body and keep the loop in Python."
 )
+_ONE_SHAPE = " Its shapes change from one iteration to the next: use the largest, and a mask."
 _BATCH = "The iterations do not depend on each other: replace the loop with `jax.vmap`."
+_COMBINE = " Then combine the results at once, as with `jnp.sum`."
 _STACK = "Stack the layers' parameters along a first axis, and run `jax.lax.scan` over them."
+_COLLECTING = ("add", "max", "min", "scatter", "scatter-add", "dynamic_update_slice", "concatenate")
 
 
 class _Loop(NamedTuple):
@@ -30,12 +34,13 @@ class _Loop(NamedTuple):
     iterations: int
     # For each equation of the body, the nodes that are its copies.
     repeats: list[list[int]]
+    kind: str = "loop"
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for program in evidence.programs:
         if len(program.graph.nodes) >= _FEWEST_EQUATIONS:
-            for loop in _loops(program.graph, evidence.code):
+            for loop in [*_recursion(program.graph)] or _loops(program.graph, evidence.code):
                 if fix := _fix(program.graph, loop):
                     yield _finding(evidence, program, loop, fix)
 
@@ -55,11 +60,59 @@ def _loops(graph: Graph, code: Sources) -> Iterator[_Loop]:
             around = [loop for frame in stack for loop in code.loops_around(frame)]
             line = around[0] if around else stack[0]
             repeats.setdefault(line, []).append(copies)
-            depth = node.role == "backward", len(around)
+            depth = node.role == "backward", len(wording.places(around))
             counts.setdefault(line, {}).setdefault(depth, []).append(len(copies))
     for line, by_depth in counts.items():
         # One operation may make the same primitive twice, as its derivative does.
         yield _Loop(line, min(multimode(by_depth[min(by_depth)])), repeats[line])
+
+
+def _recursion(graph: Graph) -> Iterator[_Loop]:
+    """A function that calls itself, whose equations each have a stack of their own."""
+    deepest = max(graph.stacks, key=len)
+    if len(deepest) < _FEWEST_COPIES:
+        return
+    ((call, count),) = Counter(deepest).most_common(1)
+    if count + 1 < _FEWEST_COPIES:
+        return
+    inside = {
+        number: stack.count(call)
+        for number, stack in enumerate(graph.stacks)
+        if any((frame.file, frame.function) == (call.file, call.function) for frame in stack)
+    }
+    by_origin: dict[object, list[int]] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.site is not None and node.stack in inside:
+            by_origin.setdefault((graph.line(node), node.primitive, node.role), []).append(index)
+    if repeats := [copies for copies in by_origin.values() if len(copies) >= _FEWEST_COPIES]:
+        depths = {inside[graph.nodes[index].stack] for index in max(repeats, key=len)}
+        yield _Loop(call, len(depths), repeats, "recursion")
+
+
+def _is_chained(graph: Graph, copies: list[int]) -> bool:
+    """Whether the last copy of an equation is computed from most of the others."""
+    return 2 * len(ancestors(graph, copies[-1:]).intersection(copies)) > len(copies)
+
+
+def _only_collects(graph: Graph, copies: list[int]) -> bool:
+    """Whether this is a running total or buffer, of which only the final value is used."""
+    own, unfinished = set(copies), set(copies[:-1])
+    others = (node.inputs for index, node in enumerate(graph.nodes) if index not in own)
+    used = any(not unfinished.isdisjoint(inputs) for inputs in (graph.outputs, *others))
+    return graph.nodes[copies[0]].primitive in _COLLECTING and not used
+
+
+def _rolled(graph: Graph, forward: list[list[int]]) -> str:
+    """`vmap` only if no iteration reads what an earlier one computed."""
+    fix = _BATCH
+    for copies in forward:
+        if _is_chained(graph, copies):
+            if not _only_collects(graph, copies):
+                fix = _ROLL
+                break
+            fix = _BATCH + _COMBINE
+    shapes = ({graph.nodes[index].type.shape for index in copies} for copies in forward)
+    return fix + _ONE_SHAPE * any(len(distinct) >= _FEWEST_COPIES // 2 for distinct in shapes)
 
 
 def _fix(graph: Graph, loop: _Loop) -> str | None:
@@ -70,12 +123,13 @@ def _fix(graph: Graph, loop: _Loop) -> str | None:
         return None
     body = {index for copies in forward for index in copies}
     read = {source for index in body for source in graph.nodes[index].inputs} - body
-    heaviest = max(forward, key=lambda copies: work(graph, copies))
-    chained = 2 * len(ancestors(graph, heaviest[-1:]).intersection(heaviest)) > len(heaviest)
     # An iteration may make a constant of its own, and that makes it no layer.
     if 2 * sum(graph.nodes[source].primitive != "constant" for source in read) < loop.iterations:
-        return _ROLL if chained else _BATCH
-    return _STACK if chained and equations >= _FEWEST_LAYER_EQUATIONS else None
+        return _rolled(graph, forward)
+    if equations < _FEWEST_LAYER_EQUATIONS:
+        return None
+    heaviest = max(forward, key=lambda copies: work(graph, copies))
+    return _STACK if _is_chained(graph, heaviest) else None
 
 
 def _finding(evidence: Evidence, program: ProgramSummary, loop: _Loop, fix: str) -> Finding:
@@ -84,11 +138,15 @@ def _finding(evidence: Evidence, program: ProgramSummary, loop: _Loop, fix: str)
     lines = by_line(graph, nodes, lambda _: 1)
     equations = lines.total()
     everything = sum(node.site is not None for node in graph.nodes)
-    counts = [f"{count:,} from {line}" for line, count in lines.most_common()]
+    # A lambda or a comprehension is a function of its own, on its caller's line.
+    by_name: Counter[str] = Counter()
+    for line, count in lines.items():
+        by_name[str(line)] += count
+    counts = [f"{count:,} from {line}" for line, count in by_name.most_common()]
     message = (
-        f"`{program.name}` holds {loop.iterations:,} copies of this loop's body, as "
-        f"tracing unrolls a Python loop. They are {equations:,} of its {everything:,} equations: "
-        f"{wording.listed(counts)}."
+        f"`{program.name}` holds {loop.iterations:,} copies of this {loop.kind}'s body, as "
+        f"tracing unrolls a Python {loop.kind}. They are {equations:,} of its {everything:,} "
+        f"equations: {wording.listed(counts)}."
     )
     compile_ns = evidence.compile_ns(program)
     if compile_ns:
