@@ -74,6 +74,13 @@ def test_the_ladder_breaks_at_run_when_a_callback_raises(shell):
     assert (outcomes(report), report.breaks_at) == ("ppppf", "run")
 
 
+def test_a_check_on_the_values_breaks_at_run_though_it_fails_eagerly_too(shell):
+    shell.run("import equinox as eqx")
+    source = "f = eqx.filter_jit(lambda v: eqx.error_if(v, v[0] > 0, 'no'))\nf(x)"
+    report, _ = on_a_spare_thread(failing, shell, source)
+    assert (outcomes(report), report.breaks_at) == ("ffppf", "run")
+
+
 def test_the_report_has_only_the_users_frames_and_saves(shell, tmp_path):
     report, outcome = failing(shell, FAULTS["numpy"].source)
     assert isinstance(outcome.error, jax.errors.TracerArrayConversionError)

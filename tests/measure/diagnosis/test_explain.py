@@ -66,6 +66,17 @@ def test_other_errors_get_no_guess(quiet, cell):
     assert explained(quiet, cell) == ()
 
 
+def test_a_flag_is_not_to_be_made_static_if_the_rest_of_the_test_is_traced(quiet):
+    cell = "jax.jit(lambda v, on: v if on and v[0] > 0 else -v)(x, True)"
+    (finding,) = explained(quiet, cell)
+    assert "static" not in finding.fix
+
+
+def test_zeros_are_not_offered_where_they_would_change_the_value(quiet):
+    (finding,) = explained(quiet, "jax.jit(lambda v: jnp.median(v[v > 0]))(x)")
+    assert "\n" not in finding.fix
+
+
 def test_a_flag_that_is_handed_on_is_not_to_become_an_array(quiet):
     (finding,) = explained(quiet, FAULTS["a negated flag that is handed on"].source)
     assert "logical_not" not in finding.fix

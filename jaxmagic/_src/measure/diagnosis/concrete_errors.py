@@ -1,12 +1,14 @@
 """Errors from code that needs a value where there is only a tracer."""
 
 import ast
+import sys
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxmagic._src.jax_compat import tracers
-from jaxmagic._src.measure.diagnosis import rewrites
+from jaxmagic._src.measure.diagnosis import rewrites, syntax
 from jaxmagic._src.measure.diagnosis.dependence import Dependence, dependence
 from jaxmagic._src.measure.diagnosis.failure import Failure, Step
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, package_of, quote, reads
@@ -43,6 +45,9 @@ def explain(failure: Failure) -> Finding | None:
             return _shape(failure)
         if message.startswith(_CONVERSION_MESSAGES):
             return _conversion(failure)
+    if isinstance(error, ValueError) and isinstance(error.__cause__, _NEEDS_A_VALUE):
+        # NumPy's "setting an array element with a sequence".
+        return _conversion(failure)
     if not isinstance(error, _NEEDS_A_VALUE):
         return None
     step = failure.step
@@ -98,10 +103,19 @@ def _truth(failure: Failure) -> Finding:
     message = f"Python cannot choose a branch: {subject} {found.clause()}."
     if found.scalars(bool, int) and _is_handed_on(step, nodes):
         return failure.finding("tracer-branch", message, f"{found.make_static()}.{_EACH_VALUE}")
-    fix = _or_static(found, _branchless(nodes), bool, int)
-    if found.scalars(float):
+    # Python stopped at the first traced part of the test, and would stop at the next.
+    settled = _settles(found, test, step)
+    fix = _or_static(found, _branchless(nodes), *(bool, int) * settled)
+    if found.scalars(float) and settled:
         fix = fix.replace("Use ", f"{found.make_static()}, if it never changes. Otherwise use ", 1)
     return failure.finding("tracer-branch", message, fix)
+
+
+def _settles(found: Dependence, test: ast.AST, step: Step) -> bool:
+    """Whether making the blamed arguments static leaves nothing traced in an `and` or an `or`."""
+    if not isinstance(test, ast.BoolOp):
+        return True
+    return all(_traced_in(part, step) <= _traced_in(test.values[0], step) for part in test.values)
 
 
 def _is_handed_on(step: Step, nodes: list[ast.AST]) -> bool:
@@ -174,7 +188,9 @@ def _boolean_mask(failure: Failure) -> Finding:
     operands = [value for value in step.operands().values() if isinstance(value, jax.Array)]
     alike = len({value.shape for value in operands if value.shape}) == 1
     advice = "Keep the shape, and blank out what the mask rejects, with `jnp.where` or `where=`"
-    fix = _with_code(advice, rewrites.masked(step.nodes) if alike else None)
+    array = step.evaluate(node.value) if isinstance(node, ast.Subscript) else None
+    dtype = array.dtype if isinstance(array, jax.Array) else None
+    fix = _with_code(advice, rewrites.masked(step.nodes, dtype) if alike and dtype else None)
     return failure.finding("dynamic-shape", message, fix)
 
 
@@ -187,8 +203,8 @@ def _shape(failure: Failure) -> Finding:
     fix = "Use a fixed size, the largest that you need, and mask the entries beyond the real one."
     if found.constant:
         fix = _FROM_CONSTANTS
-    elif (window := rewrites.window(node)) and not _has_traced_size(step):
-        fix = _with_code("Take a window of fixed size, which may start anywhere", window)
+    elif (window := rewrites.window(node)) and not _traced_in(window.size, step):
+        fix = _with_code("Take a window of fixed size, which may start anywhere", str(window))
     elif found.scalars(int, bool, float):
         fix = f"{found.make_static()}.{_EACH_VALUE}"
     elif mask := rewrites.prefix_mask(node):
@@ -201,27 +217,58 @@ def _shape(failure: Failure) -> Finding:
     return failure.finding("dynamic-shape", message, fix)
 
 
-def _has_traced_size(step: Step) -> bool:
-    match step.node:
-        case ast.Subscript(_, ast.Slice(ast.expr() as start, ast.BinOp(a, _, b))):
-            size = b if ast.unparse(a) == ast.unparse(start) else a
-            return any(tracers.is_tracer(value) for _, value in reads(size, step.variables))
-    return False
+def _traced_in(node: ast.AST, step: Step) -> set[str]:
+    return {text for text, value in reads(node, step.variables) if tracers.is_tracer(value)}
 
 
 def _conversion(failure: Failure) -> Finding:
     step, found = failure.step, dependence(failure)
     node = step.node
+    if isinstance(node, ast.Subscript) and _fills_numpy(step, node):
+        return _numpy_element(failure, node)
     subject = quote(node) if isinstance(node, ast.expr) else "This line"
     message = f"{subject} needs a concrete value, but gets one that {found.clause()}."
     counts = isinstance(failure.error, jax.errors.TracerIntegerConversionError)
     kinds = (int,) if counts or isinstance(node, ast.Subscript) else ()
     return failure.finding(
-        "tracer-conversion", message, _or_static(found, _unconverted(step), *kinds)
+        "tracer-conversion", message, _or_static(found, _unconverted(step, found), *kinds)
     )
 
 
-def _unconverted(step: Step) -> str:
+def _fills_numpy(step: Step, node: ast.Subscript) -> bool:
+    stores = syntax.instruction_at(step.frame.f_code, step.offset).opname.startswith("STORE")
+    return stores and isinstance(step.evaluate(node.value), np.ndarray)
+
+
+def _numpy_element(failure: Failure, target: ast.Subscript) -> Finding:
+    statement = next(n for n in reversed(failure.step.nodes) if isinstance(n, ast.stmt))
+    array, found = quote(target.value), dependence(failure, statement)
+    message = f"{array} is a NumPy array, which cannot take a value that {found.clause()}."
+    advice = f"Make {array} with `jnp`, and update it with `.at`"
+    fix = _with_code(advice, rewrites.item_assignment(statement, target))
+    return failure.finding("tracer-conversion", message, fix)
+
+
+def _in_jnp(step: Step, name: str) -> str | None:
+    """`jnp.linalg.norm` for NumPy's `linalg.norm`."""
+    for part in ("linalg", "fft"):
+        if getattr(getattr(np, part), name, None) is step.callee:
+            return f"jnp.{part}.{name}" if hasattr(getattr(jnp, part), name) else None
+    module = getattr(step.callee, "__module__", None) or ""
+    known = package_of(step.callee) in ("numpy", "math") and not module.startswith("numpy.random")
+    return f"jnp.{name}" if known and hasattr(jnp, name) else None
+
+
+def _in_jax_scipy(step: Step, name: str) -> str | None:
+    """`jax.scipy.special.erf` for SciPy's `erf`."""
+    for part in ("special", "linalg", "signal", "fft", "ndimage"):
+        theirs = getattr(sys.modules.get(f"scipy.{part}"), name, None)
+        if theirs is step.callee and hasattr(getattr(jax.scipy, part), name):
+            return f"jax.scipy.{part}.{name}"
+    return None
+
+
+def _unconverted(step: Step, found: Dependence) -> str:
     node, name, call = step.node, _called_name(step), step.call
     shown = any(
         isinstance(n, ast.JoinedStr) or (isinstance(n, ast.Call) and step.evaluate(n.func) is print)
@@ -244,10 +291,11 @@ def _unconverted(step: Step) -> str:
             ast.Subscript(ast.Name(f"jnp.asarray({ast.unparse(node.value)})"), node.slice)
         )
         return _with_code("Index a JAX array", None if isinstance(table, dict) else code)
-    if call and package_of(step.callee) in ("numpy", "math") and hasattr(jnp, name):
-        code = ast.unparse(ast.Call(ast.Name(f"jnp.{name}"), call.args, call.keywords))
-        return _with_code(f"Use `jnp.{name}`", code)
+    if call and (twin := _in_jax_scipy(step, name) or _in_jnp(step, name)):
+        code = ast.unparse(ast.Call(ast.Name(twin), call.args, call.keywords))
+        return _with_code(f"Use `{twin}`", code)
     if name in ("float", "int", "complex", "round", "item", "tolist", "device_get"):
         cast = ", with `.astype(int)` for a whole number," if name == "int" else ""
-        return f"Drop `{name}` here: keep the array{cast} and convert it after the jit returns."
+        end = "the jit returns" if found.under == "jit" else "the outermost JAX call returns"
+        return f"Drop `{name}` here: keep the array{cast} and convert it after {end}."
     return "Use a JAX function in its place, or call it through `jax.pure_callback`."

@@ -128,7 +128,8 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
     accounts = [tracers.provenance(failure.message)]
     if accounts[0] is None:
         # In `x.reshape(n)` the array is traced too, and blameless.
-        suspects = traced if part else {t: v for t, v in traced.items() if not v.shape} or traced
+        sizes = {t: v for t, v in traced.items() if not v.shape and not _is_key(v)}
+        suspects = traced if part else sizes or traced
         beneath = [beneath_transformations(value) for value in suspects.values()]
         accounts = [tracers.provenance_of(value) for value, _ in beneath]
         roles = [role for _, roles in beneath for role in roles]
@@ -149,6 +150,10 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
     if under in ("jit", "pmap") and calls:
         _in_users_terms(found, calls)
     return found
+
+
+def _is_key(value: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
 
 
 def _in_users_terms(found: Dependence, calls: Sequence[JitCall]) -> None:

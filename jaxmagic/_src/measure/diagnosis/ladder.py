@@ -36,6 +36,12 @@ class Ladder:
     call: str | None
     rungs: tuple[Rung, ...]
 
+    @property
+    def breaks_at(self) -> RungName:
+        """A check on the values fails however the code is run, and is no fault of eager's."""
+        failing = [rung.name for rung in self.rungs if rung.outcome == "fails"]
+        return "run" if "run" in failing else failing[0]
+
 
 class _OutOfTime(BaseException):
     """No `Exception`, which the user's code might catch."""

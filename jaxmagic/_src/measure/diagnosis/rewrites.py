@@ -3,12 +3,20 @@
 import ast
 import textwrap
 from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxmagic._src.advice.source import FUNCTIONS
 
 _UPDATES = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Raise, ast.Yield, ast.Expr, ast.Assert)
 _LONGEST_BODY = 12
+# Those that take `where=`, with what else they then need.
+_REDUCTIONS = dict.fromkeys(("sum", "mean", "prod", "std", "var", "any", "all"), "") | {
+    "max": ", initial={least}",
+    "min": ", initial={most}",
+}
 
 text = ast.unparse
 
@@ -156,27 +164,66 @@ def item_assignment(statement: ast.AST, target: ast.AST) -> str | None:
     return None
 
 
-def masked(nodes: Sequence[ast.AST]) -> str | None:
+def masked(nodes: Sequence[ast.AST], dtype: np.dtype[Any]) -> str | None:
     """`x[mask]`, with the reduction around it if there is one, for a mask of the array's shape."""
     node = nodes[-1]
     if not isinstance(node, ast.Subscript) or isinstance(node.slice, ast.Tuple):
         return None
     array, mask = text(node.value), text(node.slice)
     match nodes[-3:-1]:
-        case [ast.Call(_, [], []), ast.Attribute(_, "sum" | "mean" | "prod" as reduction)]:
-            return f"jnp.{reduction}({array}, where={mask})"
-        case [_, ast.Call(ast.Attribute(_, "sum" | "mean" | "prod" as reduction), [_], [])]:
-            return f"jnp.{reduction}({array}, where={mask})"
-    return f"jnp.where({mask}, {array}, 0)"
+        case [ast.Call(_, [], []), ast.Attribute(_, name)] | [
+            _,
+            ast.Call(ast.Attribute(_, name), [_], []),
+        ] if name in _REDUCTIONS:
+            whole = dtype.kind in "iu"
+            least, most = f"jnp.iinfo(jnp.{dtype}).min", f"jnp.iinfo(jnp.{dtype}).max"
+            ends = {"least": least if whole else "-jnp.inf", "most": most if whole else "jnp.inf"}
+            return f"jnp.{name}({array}, where={mask}{_REDUCTIONS[name].format(**ends)})"
+    # In a larger expression, zeros in place of the rejected entries could change its value.
+    return f"jnp.where({mask}, {array}, 0)" if isinstance(nodes[-2], ast.stmt) else None
 
 
-def window(node: ast.AST) -> str | None:
-    """`x[i:i + size]`, whose size is fixed wherever it starts."""
-    match node:
-        case ast.Subscript(array, ast.Slice(ast.expr() as start, ast.BinOp(a, ast.Add(), b), None)):
-            if text(start) in (text(a), text(b)):
-                size = b if text(a) == text(start) else a
-                return f"jax.lax.dynamic_slice_in_dim({text(array)}, {text(start)}, {text(size)})"
+class Window(NamedTuple):
+    """`array[:, start:start + size]`, whose size is the same wherever it starts."""
+
+    array: ast.expr
+    start: ast.expr
+    size: ast.expr
+    axis: int
+
+    def __str__(self) -> str:
+        given = ", ".join(map(text, (self.array, self.start, self.size)))
+        return f"jax.lax.dynamic_slice_in_dim({given}{f', axis={self.axis}' * bool(self.axis)})"
+
+
+def window(node: ast.AST) -> Window | None:
+    if not isinstance(node, ast.Subscript):
+        return None
+    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    texts = [text(part) for part in parts]
+    cut = [axis for axis, part in enumerate(texts) if part not in (":", "...")]
+    if len(cut) != 1:
+        return None
+    axis = cut[0] - len(parts) * ("..." in texts[: cut[0]])
+    match parts[cut[0]]:
+        case ast.Slice(ast.expr() as start, ast.expr() as stop, None):
+            size = _distance(start, stop)
+            return size and Window(node.value, start, size, axis)
+    return None
+
+
+def _distance(start: ast.expr, stop: ast.expr) -> ast.expr | None:
+    """The `n` of `i : i + n`, and of `i * n : (i + 1) * n`."""
+    match stop:
+        case ast.BinOp(a, ast.Add(), b) if text(start) in (text(a), text(b)):
+            return b if text(a) == text(start) else a
+    match start:
+        case ast.BinOp(a, ast.Mult(), b):
+            for index, size in ((a, b), (b, a)):
+                following = ast.BinOp(index, ast.Add(), ast.Constant(1))
+                ends = ((following, size), (size, following))
+                if text(stop) in (text(ast.BinOp(x, ast.Mult(), y)) for x, y in ends):
+                    return size
     return None
 
 

@@ -143,8 +143,7 @@ def _climbed(record: Diagnosis, error: Exception) -> Diagnosis:
     ladder = climb(Failure(error), explained=bool(codes - {"unhashable-static"}))
     if ladder is None:
         return record
-    breaks_at = next(rung.name for rung in ladder.rungs if rung.outcome == "fails")
-    return replace(record, call=ladder.call, ladder=ladder.rungs, breaks_at=breaks_at)
+    return replace(record, call=ladder.call, ladder=ladder.rungs, breaks_at=ladder.breaks_at)
 
 
 def _jax_drops_its_frames() -> bool:
