@@ -1,3 +1,4 @@
+import ast
 import gc
 import math
 import signal
@@ -13,6 +14,9 @@ from IPython.core.error import UsageError
 
 import jaxmagic
 from jaxmagic._src.measure import recorder
+from jaxmagic._src.measure.snapshot import Snapshot
+from jaxmagic._src.measure.statement import Statement
+from jaxmagic._src.measure.timing import waiting
 from tests.support.programs import in_fresh_process, program
 
 # Few calls, and no time limit for a loaded machine to run into.
@@ -186,6 +190,8 @@ def test_a_statement_that_never_repeats_itself_is_not_compared(shell):
         ("p = {'x': [x, x + 1], 'n': 2}", "p['x'][1].reshape(p['n'], -1)"),
         ("a = np.ones(4, np.float32)", "x + a"),
         ("key = jax.random.key(0)", "key, sub = jax.random.split(key)"),
+        ("p = ({'up': x + 1, 'down': x + 5},)", "jnp.subtract(*p[0].values())"),
+        ("xs = [x]; p = {'xs': xs}", "p['xs'].append(x + x); -xs[-1]"),
     ],
 )
 def test_plain_code_is_jitted_with_its_arrays_as_arguments(shell, setup, statement):
@@ -534,3 +540,67 @@ def test_the_persistent_cache_is_labelled_and_left_alone(tmp_path):
         assert report.first_call.cache_hit and "persistent cache hit" in str(report)
     """
     in_fresh_process(script, tmp_path)
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    "statement", ["y = compiled(x)", "key, sub = jax.random.split(key)", "np.asarray(f(x))"]
+)
+def test_keys_compiled_objects_and_numpy_views_are_spared_the_fence(shell, statement):
+    shell.run(HEAD + "f = jax.jit(jnp.negative); compiled = f.lower(x).compile()")
+    shell.run("key = jax.random.key(0)")
+    assert chosen_waiter(shell, statement).overhead_ns == 0
+
+
+def chosen_waiter(shell, text):
+    statement = Statement(text, ast.parse(text), "<test>", shell.ns)
+    with Snapshot.of(statement) as snapshot:
+        statement.run()
+        return waiting.choose(statement.runner(), snapshot, call_ns=1)
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_only_the_device_in_use_is_fenced(tmp_path):
+    script = """
+        import jax
+        from jaxmagic._src.jax_compat import stages
+        from jaxmagic._src.measure.snapshot import Snapshot
+        from jaxmagic._src.measure.timing import waiting
+        jax.config.update("jax_num_cpu_devices", 3)
+        x, fenced = jax.device_put(1.0, jax.devices()[1]), []
+        waiter = waiting.choose(lambda: (x + x, None)[1], Snapshot(()), call_ns=1)
+        def see(program, proceed):
+            fenced.append(token := proceed())
+            return token
+        with stages.compiled_calls(see):
+            waiter.wait(None)
+        assert [token.devices() for token in fenced] == [x.devices()]
+    """
+    in_fresh_process(script, tmp_path)
+
+
+def test_the_time_limit_ends_the_warm_up_of_a_statement_that_always_compiles(shell):
+    shell.run(HEAD)
+    report = shell.report("%jit_timeit --max-time 1e-6 --no-eager jax.jit(lambda a: a + 1)(x)")
+    assert report.modes["jit"].compiles_every_call and report.runs == 2
+
+
+def test_a_state_that_settles_outlasts_the_time_limit(shell):
+    shell.run(HEAD + "f = jax.jit(lambda t: t + x[0]); t = jnp.array(0.0)")
+    assert timed(shell.report("%jit_timeit --max-time 1e-6 --no-eager t = f(t)")) == {"jit"}
+
+
+def test_arrays_that_pile_up_in_a_queue_are_reported(shell):
+    shell.run(HEAD + "import queue; q = queue.Queue()")
+    report = shell.report(QUICK + "q.put(x + x)")
+    message = finding(report, "repeated-side-effect").message
+    assert f"{shell.ns['q'].qsize()} times" in message and "stored in `q.queue`" in message
+
+
+@pytest.mark.parametrize(("scale", "severity"), [(1e-7, "note"), (1e-4, "warning")])
+def test_a_residual_that_differs_by_rounding_draws_no_warning(shell, scale, severity):
+    shell.run(HEAD + f"def f(a): return a[1] * {scale} * (1 + isinstance(a, jax.core.Tracer))")
+    report = shell.report(QUICK + "f(x)")
+    assert finding(report, "results-differ").severity == severity
+    assert "As `%timeit` puts it, for eager:" in str(report)

@@ -114,3 +114,12 @@ def test_every_arm_gets_calls_and_the_first_gets_what_was_asked(call_ns, loops, 
 def test_a_bad_plan_is_refused(given):
     with pytest.raises(jaxmagic.Error, match="needs a"):
         Plan(**given)
+
+
+@pytest.mark.parametrize(("work_ns", "said"), [(MS, "unclear"), (2 * MS, "faster")])
+def test_a_gap_that_our_own_wait_explains_is_unclear(clock, work_ns, said):
+    direct, fenced = clock.arm(lambda now: MS), clock.arm(lambda now: work_ns, wait_ns=MS)
+    fenced.waiter = waiting.Waiter(fenced.waiter.wait, overhead_ns=MS)
+    sampler.sample([direct, fenced], Plan(loops=2, repeat=15))
+    assert sampler.judge(direct, fenced)[1] == said
+    assert sampler.judge(fenced, direct)[1] == said.replace("faster", "slower")

@@ -28,7 +28,10 @@ def view(timing: Timing) -> View:
     if timing.average is not None and timing.stdev is not None:
         mean, spread = (_time(timing, 1e9 * s) for s in (timing.average, timing.stdev))
         repeats, calls = units.plural(timing.repeat, "repeat"), units.plural(timing.loops, "call")
-        blocks.append(Note(f"As `%timeit` puts it: {mean} ± {spread} ({repeats} of {calls})."))
+        timed = [name for name, mode in timing.modes.items() if mode.median_ns]
+        which = timing.as_written if timing.as_written in timed else "jit"
+        title = "As `%timeit` puts it" + (f", for {which}" if len(timed) > 1 else "")
+        blocks.append(Note(f"{title}: {mean} ± {spread} ({repeats} of {calls})."))
     return View(_headline(timing), facts=_facts(timing), blocks=blocks)
 
 

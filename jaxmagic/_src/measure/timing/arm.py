@@ -1,6 +1,7 @@
 """One of the things that take turns in a timing: how to run it, and its samples so far."""
 
 import ast
+import math
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -39,10 +40,13 @@ def runner(statement: Statement) -> Callable[[], object]:
     return statement.runner(codes)
 
 
-def _keeps_compiling(counts: list[int], spent_ns: float, call_ns: float) -> bool:
+def _keeps_compiling(counts: list[int], spent_ns: float, call_ns: float, limit_ns: float) -> bool:
     """Whether to stop waiting for a call that compiles nothing. `counts` has each call's."""
     calls = sum(map(bool, counts))
     if calls >= _MOST_SETTLING_CALLS:
+        return True
+    # The first call repeats an earlier one, so a state that has yet to settle is not its cause.
+    if all(counts) and spent_ns + call_ns > limit_ns:
         return True
     slow = call_ns > _SLOW_NS and counts[0] > 0
     enough = calls >= _SETTLING_CALLS - slow and spent_ns > _PATIENCE_NS
@@ -142,14 +146,17 @@ class Arm:
             self._only_ops_compiled = all(row.builtin for row in log.compiles() if row.count)
         return log.count
 
-    def warm_up(self) -> None:
-        """Run until nothing compiles any more, and find out how to wait."""
+    def warm_up(self, limit_ns: float = math.inf) -> None:
+        """Run until nothing compiles any more, and find out how to wait.
+
+        If every call so far has compiled, no further one is made that would pass the limit.
+        """
         __tracebackhide__ = True
         self.snapshot.restore()
         with self.turn():
-            self._repeating(self._settle)
+            self._repeating(partial(self._settle, limit_ns))
 
-    def _settle(self) -> None:
+    def _settle(self, limit_ns: float) -> None:
         __tracebackhide__ = True
         start = perf_counter_ns()
         counts: list[int] = []
@@ -158,7 +165,8 @@ class Arm:
         while not self._has_settled(times, len(counts)):
             counts.append(self._one_call())
             times = [] if counts[-1] else [*times, self.call_ns]
-            if counts[-1] and _keeps_compiling(counts, perf_counter_ns() - start, self.call_ns):
+            spent_ns = perf_counter_ns() - start
+            if counts[-1] and _keeps_compiling(counts, spent_ns, self.call_ns, limit_ns):
                 held = not counts[0] and self._only_ops_compiled and self._hold_state()
                 # Where only some calls compile, the sampler leaves those out.
                 if not held and all(counts[-2:]):

@@ -6,6 +6,8 @@ an object. Either would flatter jit.
 
 import ast
 import copy
+import operator
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,16 +36,31 @@ class _WithoutBlocking(ast.NodeTransformer):
 class _Variable:
     namespace: dict[str, Any]
     name: str
-    structure: Any
-    leaves: list[Any]
-    # Which of the leaves become arguments.
-    lifted: list[int]
+    # The leaves that become arguments.
+    arrays: list[Any]
 
-    def bind(self, tracers: list[Any]) -> None:
-        leaves = list(self.leaves)
-        for index, tracer in zip(self.lifted, tracers, strict=True):
-            leaves[index] = tracer
-        self.namespace[self.name] = jax.tree.unflatten(self.structure, leaves)
+
+def _with_tracers(node: Any, tracers: dict[int, Any], built: dict[int, tuple[Any, Any]]) -> Any:
+    """A copy of a pytree with a tracer for each array whose id is in `tracers`.
+
+    Unlike `jax.tree.map`, it keeps the order of dicts, and a node with two names stays one node.
+    `built` holds the originals too, so that their ids are not used again.
+    """
+    if id(node) in tracers:
+        return tracers[id(node)]
+    if id(node) not in built:
+        children, structure = jax.tree.flatten(node, is_leaf=lambda child: child is not node)
+        if children and children[0] is node:
+            return node
+        new = [_with_tracers(child, tracers, built) for child in children]
+        # An NNX object must be made anew even if it has no array: it belongs to one trace.
+        same = type(node) in (dict, list) and all(map(operator.is_, new, children))
+        result = node if same else jax.tree.unflatten(structure, new)
+        if not same and type(node) in (dict, defaultdict):
+            for key in node:
+                result[key] = result.pop(key)
+        built[id(node)] = node, result
+    return built[id(node)][1]
 
 
 def _is_argument(leaf: object, *, numpy: bool) -> bool:
@@ -57,12 +74,12 @@ def _variables(statement: Statement, snapshot: Snapshot) -> list[_Variable]:
     named, found = set(mentioned(statement)), []
     for namespace, name in snapshot.reach.variables:
         try:
-            leaves, structure = jax.tree.flatten(namespace[name])
+            leaves = jax.tree.leaves(namespace[name])
         except (KeyError, TypeError, ValueError):  # Unbound, or a dict whose keys do not sort.
             continue
         numpy = name in named and namespace is statement.namespace
-        if lifted := [i for i, leaf in enumerate(leaves) if _is_argument(leaf, numpy=numpy)]:
-            found.append(_Variable(namespace, name, structure, leaves, lifted))
+        if arrays := [leaf for leaf in leaves if _is_argument(leaf, numpy=numpy)]:
+            found.append(_Variable(namespace, name, arrays))
     return found
 
 
@@ -123,8 +140,10 @@ def trace(statement: Statement, snapshot: Snapshot) -> Traced:
     names: list[str] = []
 
     def whole_statement(given: list[list[Any]]) -> list[Any]:
-        for variable, tracers in zip(variables, given, strict=True):
-            variable.bind(tracers)
+        built: dict[int, tuple[Any, Any]] = {}
+        for v, tracers in zip(variables, given, strict=True):
+            by_id = dict(zip(map(id, v.arrays), tracers, strict=True))
+            v.namespace[v.name] = _with_tracers(v.namespace[v.name], by_id, built)
         value = run()
         inputs = {id(tracer) for tracers in given for tracer in tracers}
         found = results.reach_after(snapshot, value).tracers
@@ -132,7 +151,7 @@ def trace(statement: Statement, snapshot: Snapshot) -> Traced:
         names.extend(name for name, _ in outputs)
         return [tracer for _, tracer in outputs]
 
-    arguments = [[v.leaves[index] for index in v.lifted] for v in variables]
+    arguments = [variable.arrays for variable in variables]
     try:
         closed = jax.make_jaxpr(whole_statement)(arguments)
     finally:

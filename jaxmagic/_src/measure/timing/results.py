@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxmagic._src.comparison.agreement import agreement
 from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.state.reach import Reach
 
 RESULT = "result"
 # A larger array is compared at this many evenly spaced places.
 _MOST_ELEMENTS = 2**20
+_ROUNDING_STEPS = 8
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
@@ -76,6 +78,32 @@ def collect(snapshot: Snapshot, value: object, after: Reach) -> dict[str, np.nda
         if isinstance(item, _NUMBERS) and (type(item) is not int or name.startswith(RESULT))
     ]
     return {name: values for name, array in found if (values := on_host(array)) is not None}
+
+
+def rounding_of_input(snapshot: Snapshot) -> float:
+    """A few units in the last place of the largest value of the largest float array reached."""
+    named = (*snapshot.reach.host_arrays, *snapshot.reach.arrays)
+    arrays = [array for _, array in named if str(array.dtype) in ("float32", "float64")]
+    alive = [array for array in arrays if isinstance(array, np.ndarray) or not array.is_deleted()]
+    values = on_host(max(alive, key=lambda array: array.size)) if alive else None
+    if values is None:
+        return 0.0
+    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    return _ROUNDING_STEPS * float(np.finfo(values.dtype).eps * largest)
+
+
+def differ_beyond(
+    floor: float, first: dict[str, np.ndarray], second: dict[str, np.ndarray]
+) -> bool:
+    """Whether the results disagree, leaving aside floats that lie no further apart than `floor`."""
+
+    def is_rounding(name: str) -> bool:
+        found = agreement({name: first[name]}, second)
+        gap = found.max_difference if found else None
+        return first[name].dtype.kind not in "biu" and gap is not None and 0 < gap <= floor
+
+    rest = agreement({n: values for n, values in first.items() if not is_rounding(n)}, second)
+    return rest is not None and not rest.agree
 
 
 def _as_float32(number: float) -> np.ndarray:

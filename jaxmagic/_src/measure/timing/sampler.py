@@ -195,6 +195,10 @@ def judge(first: Arm, second: Arm) -> tuple[float | None, Verdict]:
     noisy = any(verdict.is_noisy(m.q1_ns or 0, m.median_ns or 0, m.q3_ns or 0) for m in modes)
     if noisy and max(a / b, b / a) < verdict.NOISY_MARGIN:
         return a / b, "unclear"
+    # A gap that our own ways of waiting could explain is not the statements'.
+    waits_ns = (first.waiter.overhead_ns - second.waiter.overhead_ns) * (1 if a > b else -1)
+    if waits_ns > 0 and max(a, b) - waits_ns < verdict.MARGIN * min(a, b):
+        return a / b, "unclear"
     pairs = zip(first.round_times(), second.round_times(), strict=False)
     whole = [pair for pair in pairs if not math.isnan(sum(pair))]
     return a / b, verdict.paired([p[0] for p in whole], [p[1] for p in whole], a / b, noisy=noisy)

@@ -61,7 +61,8 @@ class Session:
         self.printed: side_effects.Printed | None = None
         self.repeatable = True
         self.jits = OuterJits(sources.is_user_file)
-        self._stored_for_good: list[str] = []
+        self.stored_for_good: list[str] = []
+        self._warm_up_ns = 0
         self._deadline = math.inf
 
     def run(self) -> None:
@@ -72,7 +73,7 @@ class Session:
             stack.enter_context(self.jits.installed())
             self._as_written(stack)
             self._cold_call()
-            self._deadline = perf_counter_ns() + self.options.plan.budget_ns
+            self._deadline = perf_counter_ns() + self.options.plan.budget_ns - self._warm_up_ns
             self._other_modes()
             self._check_repeatable()
             budget_ns = max(self._left_ns(), self.options.plan.budget_ns * (1 - _SHARE))
@@ -108,8 +109,10 @@ class Session:
             self.printed = stack.enter_context(side_effects.muted())
             once = {id(array): array for _, array in self._kept_arrays()}
             self._say("Warming up")
-            arm.warm_up()
-        self._stored_for_good = [n for n, array in self._kept_arrays() if id(array) not in once]
+            start = perf_counter_ns()
+            arm.warm_up(self.options.plan.budget_ns)
+            self._warm_up_ns = perf_counter_ns() - start
+        self.stored_for_good = [n for n, array in self._kept_arrays() if id(array) not in once]
         # Where the first call shows why it always compiles, a repeat of ours adds only a cost.
         first = log.findings() if arm.compiles_every_call else ()
         explained = any(finding.code == "recompile" for finding in first)
@@ -172,10 +175,8 @@ class Session:
         if mode == "jit":
             if not (programs.own or programs.builtin):
                 return "it runs no JAX op"
-            if self._stored_for_good:
-                return (
-                    f"it stores arrays in `{self._stored_for_good[0]}`, where a tracer would stay"
-                )
+            if self.stored_for_good:
+                return f"it stores arrays in `{self.stored_for_good[0]}`, where a tracer would stay"
             if not self.snapshot.reach.complete:
                 return "its state is too large to be sure that no tracer would stay in it"
         elif self.as_written == "jit" and (reason := self._fixed_program()):

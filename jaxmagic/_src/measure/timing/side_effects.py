@@ -1,5 +1,6 @@
 """What running a statement many times does that cannot be undone, and how we tell the user."""
 
+import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -57,11 +58,15 @@ def on_new_state(arm: Arm) -> Finding:
 
 
 def side_effect_findings(
-    snapshot: Snapshot, arms: Sequence[Arm], printed: Printed | None = None
+    snapshot: Snapshot,
+    arms: Sequence[Arm],
+    printed: Printed | None = None,
+    stored: Sequence[str] = (),
 ) -> Iterator[Finding]:
-    """Call this before the snapshot closes."""
+    """Call this before the snapshot closes. `stored` names the new arrays that will outlast it."""
     runs = units.plural(total_runs(arms), "time")
-    if repeats := snapshot.repeats():
+    places = dict.fromkeys(re.sub(r"\[[^\[]*\]$", "", name) for name in stored if "<" not in name)
+    if repeats := [*snapshot.repeats(), *(f"what was stored in `{name}`" for name in places)]:
         yield note(
             "repeated-side-effect",
             f"The statement ran {runs}, and jaxmagic cannot put back {listed(repeats)}.",

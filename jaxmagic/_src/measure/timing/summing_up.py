@@ -7,7 +7,7 @@ from jaxmagic._src.advice.wording import listed, note
 from jaxmagic._src.comparison import verdict
 from jaxmagic._src.comparison.agreement import agreement
 from jaxmagic._src.measure import environment
-from jaxmagic._src.measure.timing import sampler, side_effects
+from jaxmagic._src.measure.timing import results, sampler, side_effects
 from jaxmagic._src.measure.timing.arm import Arm
 from jaxmagic._src.measure.timing.rivals import Rival, describe
 from jaxmagic._src.measure.timing.session import Session
@@ -59,7 +59,7 @@ def record(session: Session, error: BaseException | None) -> Timing:
     ]
     findings += _advice(session, timing)
     if not any(finding.code == "stale-global" for finding in findings):
-        findings += _on_agreement(agreements)
+        findings += _on_agreement(session, agreements)
     return replace(timing, unknown=_unknown(timing, session, error)).with_findings(findings)
 
 
@@ -149,7 +149,10 @@ def _on_repeats(
 ) -> Iterator[Finding]:
     """Compiles on each new state are a warning where the user's own loop would have them."""
     own = side_effects.on_new_state(session.written) if session.written.new_state_ns else None
-    for finding in side_effects.side_effect_findings(session.snapshot, arms, session.printed):
+    stored = session.stored_for_good
+    for finding in side_effects.side_effect_findings(
+        session.snapshot, arms, session.printed, stored
+    ):
         if finding == own:
             cure = _jit_as_the_cure(modes) if session.as_written == "eager" else None
             fix = cure or "Move these ops into a jitted function, and keep shapes the same."
@@ -251,10 +254,28 @@ def _on_rival(session: Session, name: ModeName, rival: Rival) -> Iterator[Findin
         )
 
 
-def _on_agreement(agreements: dict[ModeName, Agreement | None]) -> Iterator[Finding]:
-    name, found = next(((n, a) for n, a in agreements.items() if a and not a.agree), (None, None))
-    if found:
-        other = "under `disable_jit`" if name == "disable_jit" else "without"
+def _on_agreement(
+    session: Session, agreements: dict[ModeName, Agreement | None]
+) -> Iterator[Finding]:
+    differing = {name: found for name, found in agreements.items() if found and not found.agree}
+    if not differing:
+        return
+    floor = results.rounding_of_input(session.snapshot)
+    real = [
+        name
+        for name in differing
+        if results.differ_beyond(floor, session.written.results, session.rivals[name].arm.results)
+    ]
+    name = next(iter(real or differing))
+    found = differing[name]
+    other = "under `disable_jit`" if name == "disable_jit" else "without"
+    if not real:
+        yield note(
+            "results-differ",
+            f"The results with jit and {other} are near zero, and not the same: {found}. That is "
+            "within the rounding of the input, as for a residual.",
+        )
+    else:
         yield Finding(
             code="results-differ",
             severity="warning",

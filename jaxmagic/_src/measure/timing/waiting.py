@@ -13,6 +13,8 @@ from itertools import islice
 from time import perf_counter_ns
 from typing import Any
 
+import numpy as np
+
 from jaxmagic._src.jax_compat import backends
 from jaxmagic._src.measure import references
 from jaxmagic._src.measure.snapshot import Snapshot
@@ -71,6 +73,25 @@ def everything(value: object) -> None:
         wait()
 
 
+def _one_device(devices: frozenset[Any]) -> Wait | None:
+    """The fence of the only device in use. Those of all eight CPU devices take far longer."""
+    import jax
+
+    from jaxmagic._src.jax_compat import fence
+
+    if len(devices) != 1 or jax.config.values["jax_disable_jit"]:
+        return None
+    programs = [p for p in fence.prepare() if p.output_shardings.device_set == devices]
+    if not programs:
+        return None
+
+    def wait(value: object) -> None:
+        _arrays(value)
+        programs[0]().block_until_ready()
+
+    return wait
+
+
 def _idle_ns(wait: Wait) -> int:
     times = []
     for _ in range(9):
@@ -84,18 +105,32 @@ class _Probe:
     """One run in which every program is seen."""
 
     def __init__(self, run: Callable[[], object]) -> None:
-        from jaxmagic._src.jax_compat import dispatch, waits
+        from jaxmagic._src.jax_compat import dispatch, stages, waits
 
         self.last: Sequence[Any] = ()
         self.devices: set[frozenset[Any]] = set()
-        self.waited = False
+        self.waited = self.saw_compiled = False
         with dispatch.intercept(self._see, every_call=True) as self.complete:
-            with waits.wrapped(self._around):
+            with waits.wrapped(self._around), stages.compiled_calls(self._see_compiled):
                 self.value = run()
             everything(self.value)
+        # NumPy waits unseen before Python 3.12, but a view of an array shows that it has.
+        base: object = self.value.base if type(self.value) is np.ndarray else None
+        if isinstance(base, memoryview):
+            self.waited |= self.ends(base.obj)
 
     def _see(self, call: Any) -> None:
-        self.last, self.waited = call.run(), False
+        self._launched(call.run())
+
+    def _see_compiled(self, compiled: Any, proceed: Callable[[], object]) -> object:
+        import jax
+
+        result, self.saw_compiled = proceed(), True
+        self._launched(jax.tree.leaves(result))
+        return result
+
+    def _launched(self, results: Sequence[Any]) -> None:
+        self.last, self.waited = results, False
         outputs = [output for output in self.last if hasattr(output, "sharding")]
         self.devices.add(frozenset(outputs[0].sharding.device_set if outputs else ()))
 
@@ -106,7 +141,9 @@ class _Probe:
 
     def ends(self, array: Any) -> bool:
         """Whether this array is ready only when all the work is done."""
-        return any(array is output for output in self.last)
+        from jaxmagic._src.jax_compat.allocation import backing
+
+        return any(backing(array) is backing(output) for output in self.last)
 
 
 def _follow(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
@@ -156,7 +193,7 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
     if not probe.devices:
         if _cuda_wait():
             return careful
-        # No jit ran, which leaves transfers and programs that were compiled ahead of time.
+        # No program was seen, which leaves transfers and, on some versions of JAX, `pmap`.
         if references.is_array_type(type(probe.value)):
             return _blocking(())
         if any(True for _ in _places(probe.value)):
@@ -164,9 +201,12 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
         stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
         unseen = snapshot.reach.compiled or snapshot.reach.pmapped
         return careful if stored or unseen else Waiter(_nothing)
-    if _cuda_wait() or snapshot.reach.compiled:
+    if _cuda_wait() or (snapshot.reach.compiled and not probe.saw_compiled):
         return careful
     steps = _route(probe, snapshot)
     if steps is not None and _still_ends(steps, _Probe(run)):
         return _blocking(steps)
-    return Waiter(_nothing) if probe.waited else careful
+    if probe.waited:
+        return Waiter(_nothing)
+    narrow = None if snapshot.reach.pmapped else _one_device(*probe.devices)
+    return Waiter(narrow, _idle_ns(narrow)) if narrow else careful
