@@ -415,3 +415,59 @@ def test_collectives_on_eight_devices(tmp_path):
         assert [row.opcode for row in moves if row.kind == "collective"] == ["all-reduce"]
     """
     in_fresh_process(script, tmp_path)
+
+
+STATEFUL = """
+class Stepper:
+    def __init__(self):
+        self.h, self.log = x, []
+
+    def tick(self, dt):
+        self.h = self.h @ w
+        jax.grad(lambda a: (self.log.append(a * 2), a)[1])(1.0)
+        return self.h.sum() if dt > 1 else None
+
+stepper = Stepper()
+"""
+
+
+@pytest.mark.versions
+def test_what_a_plain_function_only_stores_is_part_of_its_program(nb):
+    nb.run(STATEFUL)
+    # The branch on `dt` fails the first attempt, after it has stored a tracer.
+    (found,) = nb.report("%hlo stepper.tick(0.5)").programs
+    assert (found.matmul_flops, found.output_bytes) == (2 * 4 * 8 * 8, 4 * 8 * 4)
+    assert nb.ns["stepper"].h is nb.ns["x"] and nb.ns["stepper"].log == []
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_plain_nnx_step_has_the_work_that_it_has_under_nnx_jit(nb):
+    nb.run("""
+        from flax import nnx
+        import optax
+        linear = nnx.Linear(8, 2, rngs=nnx.Rngs(0))
+        optimizer = nnx.Optimizer(linear, optax.sgd(0.1), wrt=nnx.Param)
+        def train(linear, optimizer, x):
+            optimizer.update(linear, nnx.grad(lambda m: (m(x) ** 2).sum())(linear))
+    """)
+    (bare,) = nb.report("%jaxpr train(linear, optimizer, x)").programs
+    (jitted,) = nb.report("%jaxpr nnx.jit(train)(linear, optimizer, x)").programs
+    assert bare.flops == jitted.flops and bare.matmul_flops == 2 * (2 * 4 * 8 * 2)
+    assert nb.ns["optimizer"].step[...] == 0
+
+
+def test_the_array_whose_method_is_called_has_its_variables_name(nb):
+    assert [each.name for each in nb.report("%jaxpr x.sum(axis=0)").inputs] == ["x"]
+
+
+@pytest.mark.versions
+def test_the_ops_of_a_shard_map_outside_jit_fold_away(nb):
+    nb.run("""
+        mesh = jax.sharding.Mesh(jax.devices()[:1], ("d",))
+        mapped = jax.shard_map(lambda a: -a, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"))
+    """)
+    report = nb.report("%%jaxpr\nmapped(x);")
+    assert not report.programs and "shard_map" in {op.name for op in report.eager_ops}
+    assert len(nb.report("%%jaxpr\njax.jit(mapped)(x);").programs) == 1

@@ -25,6 +25,9 @@ _EXECUTABLE_OF = Private("jax.stages:Compiled._executable", lost="inputs are unn
 _COMPILED_CALL = Private(
     "jax.stages:Compiled.__call__", lost="calls of `Compiled` objects were not seen"
 )
+_CURRENT_TRACE = Private(
+    "jax._src.core:take_current_trace", lost="work that a plain function only stores is left out"
+)
 
 _LIBRARIES = ("flax.nnx.transforms.", "equinox._jit", "equinox._compile_utils")
 
@@ -100,6 +103,14 @@ class DryCall(ProgramCall):
 def is_tracing(frames: Iterable[FrameType]) -> bool:
     """Whether one of these frames is JAX recording a jaxpr, as around a compile-time constant."""
     return any(records_a_jaxpr(frame.f_code) for frame in frames)
+
+
+def live(tracers: Iterable[Any]) -> list[Any]:
+    """The tracers that belong to the trace under way, and have not leaked from another."""
+    if (take := _CURRENT_TRACE.get()) is None:
+        return []
+    with take() as current:
+        return [tracer for tracer in tracers if getattr(tracer, "_trace", None) is current]
 
 
 def of_call(call: ProgramCall) -> Stages:

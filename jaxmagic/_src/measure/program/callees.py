@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxmagic._src.jax_compat import stages
 from jaxmagic._src.jax_compat.jit_frames import layers
+from jaxmagic._src.measure.state.reach import Reach
 from jaxmagic._src.model.errors import Error
 
 
@@ -131,6 +132,13 @@ def _is_array(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) or type(leaf).__name__ == "Ref"
 
 
+def _stored(call: Call, known: list[Any]) -> list[Any]:
+    """What a traced call left on its objects. If that were no output, XLA would drop the work."""
+    roots = {"call": (call.function, call.args, call.kwargs)}
+    old = set(map(id, known))
+    return stages.live(t for _, t in Reach([(roots, "call")]).tracers if id(t) not in old)
+
+
 def _jitted(call: Call, name: str, traced: list[bool]) -> Call:
     """A new function each time, so that JAX's caches neither answer for it nor keep it."""
     leaves, structure = jax.tree.flatten((call.args, call.kwargs))
@@ -139,14 +147,17 @@ def _jitted(call: Call, name: str, traced: list[bool]) -> Call:
 
     def function(*args: object, **kwargs: object) -> object:
         __tracebackhide__ = True
-        inputs = iter(jax.tree.leaves((args, kwargs)))
+        given = jax.tree.leaves((args, kwargs))
+        inputs = iter(given)
         args, kwargs = rebuilt([next(inputs) if t else leaf for leaf, t in marked])
         result = call.function(*args, **kwargs)
         if stages.ahead_of_time(result) is not None:
             raise BuildsAStage
         results = jax.tree.leaves(result)
         kept = [r for r in results if _is_array(r) or isinstance(r, int | float | complex)]
-        return result if len(kept) == len(results) else kept
+        result = result if len(kept) == len(results) else kept
+        stored = _stored(Call(call.function, args, kwargs), known=[*given, *results])
+        return (result, stored) if stored else result
 
     functools.update_wrapper(function, call.function, updated=())
     function.__name__ = name

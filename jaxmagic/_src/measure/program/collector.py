@@ -40,11 +40,21 @@ class Found:
 def is_op(call: ProgramCall) -> bool:
     """Whether this is an eager op of JAX's or a library's, and holds none of the user's code."""
     jaxpr = call.jaxpr.jaxpr
-    if call.builtin:
+    if (body := _sharded_op(jaxpr)) is not None and not calls_programs(body):
+        jaxpr = body
+    if call.builtin or jaxpr is body:
         loops = (equation for equation in jaxpr.eqns if equation.primitive.name in _CONTROL_FLOW)
-        bodies = (body for equation in loops for body in jaxpr_text.nested(equation))
-        return not any(_is_users(body) for body in bodies)
+        return not any(_is_users(inner) for loop in loops for inner in jaxpr_text.nested(loop))
     return call.params.get("inline") is True and not _is_users(jaxpr)
+
+
+def _sharded_op(jaxpr: Any) -> Any:
+    """Outside jit, `shard_map` wraps each op in a nameless program. This gives the op's jaxpr."""
+    if len(jaxpr.eqns) != 1 or jaxpr.eqns[0].primitive.name != "shard_map":
+        return None
+    (body,) = jaxpr_text.nested(jaxpr.eqns[0])
+    nameless = origins.definition_of(jaxpr.debug_info) is None
+    return body if nameless and is_builtin_source(body.debug_info.func_src_info) else None
 
 
 def _is_users(jaxpr: Any) -> bool:
@@ -86,7 +96,8 @@ class Collector:
     _ops: Counter[tuple[str, tuple[Any, ...], Location | None]] = field(default_factory=Counter)
 
     def count_op(self, call: ProgramCall) -> None:
-        self._ops[call.name, tuple(call.jaxpr.in_avals), calling_line()[0]] += 1
+        name = call.name if _sharded_op(call.jaxpr.jaxpr) is None else "shard_map"
+        self._ops[name, tuple(call.jaxpr.in_avals), calling_line()[0]] += 1
 
     def is_new(self, key: Hashable) -> bool:
         """Count a call of a known program, or say that this one should be added."""
@@ -123,7 +134,7 @@ def input_names(
     library = takewhile(lambda f: not sources.is_user_file(f.f_code.co_filename), frames())
     wrapped = origins.surroundings([frame.f_code for frame in library], []).wrapper is not None
     own = [None if wrapped else name or None for name in stages.argument_names()]
-    found = [None if not name or name.startswith(_VAGUE_NAMES) else name for name in own]
+    found = [None if not name or f"{name}.".startswith(_VAGUE_NAMES) else name for name in own]
     for scope in scopes:
         # Small numbers are shared objects, so their identity says nothing.
         unnamed = {

@@ -165,17 +165,21 @@ class DryRun:
         lists_ops, self._lists_ops = self._lists_ops, True
         try:
             with recorder.recording(remember=False):
-                if not any(map(self._traces, attempts)):
+                if not any(self._traces(attempt, call) for attempt in attempts):
                     last.run()
         finally:
             self._lists_ops = lists_ops
         self.findings.append(notes.not_jitted(call.name))
 
-    def _traces(self, call: Call) -> bool:
+    def _traces(self, call: Call, original: Call) -> bool:
         """False if the function needs the value of a number that was made an input."""
         before = self._calls
         try:
-            call.run()
+            # The next attempt must not find this one's tracers.
+            with closing(
+                Snapshot.of_values({"call": (original.function, original.args, original.kwargs)})
+            ):
+                call.run()
         except (TypeError, IndexError, ValueError):
             if self._calls > before:
                 raise
