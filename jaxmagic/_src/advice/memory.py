@@ -19,6 +19,7 @@ _MOST_LEAKS = 5
 _OUT_OF_MEMORY = re.compile(r"out of memory|RESOURCE_EXHAUSTED.*(memory|allocat)", re.I | re.S)
 _REQUEST = re.compile(r"allocat(?:e|ing) (\d+(?:\.\d+)?) ?(?:bytes|([KMGTP])(?:iB)?|B)\b")
 _LOCAL = re.compile(r".*<locals of ([^.]*)>\.(.*)")
+_OLD_STATIC = " On JAX 0.7, delete the jitted function as well."
 _OTHER_HOLDERS: dict[Holder, str] = {
     "history": "the history",
     "traceback": "the last traceback",
@@ -41,6 +42,8 @@ class Held(NamedTuple):
     row: LiveArray
     names: Mapping[Holder, str]
     captors: tuple[Captor, ...]
+    # Whether it is part of a static argument, which JAX keeps as the key of a trace.
+    static: bool = False
 
 
 class Shortage(NamedTuple):
@@ -67,13 +70,14 @@ def hidden_holders(held: Sequence[Held], *, shell: bool) -> list[Finding]:
     groups: dict[tuple[Holder, str], list[Held]] = defaultdict(list)
     for each in held:
         for holder in each.names:
-            groups[holder, each.captors[0].function if holder == "cache" else ""].append(each)
+            captured = holder == "cache" and each.captors
+            groups[holder, each.captors[0].function if captured else ""].append(each)
     findings = []
     for (holder, function), group in sorted(groups.items(), key=lambda item: -_nbytes(item[1])):
         if _nbytes(group) < WORTH_FREEING:
             break
         if holder == "cache":
-            findings.append(_cache_finding(function, group))
+            findings.append(_cache_finding(function, group) if function else _static_finding(group))
         elif holder == "history":
             findings.append(_history_finding(group))
         else:
@@ -108,16 +112,27 @@ def _as_local(name: str) -> str:
 
 def _cache_finding(function: str, group: Sequence[Held]) -> Finding:
     captors = [captor for each in group for captor in each.captors]
-    calls = ["jax.clear_caches()"]
-    if all(captor.variables for captor in captors):
+    calls, static = ["jax.clear_caches()"], any(each.static for each in group)
+    # A function's own `clear_cache` leaves its static arguments in caches that all functions share.
+    if all(captor.variables for captor in captors) and not static:
         calls = [*dict.fromkeys(f"{name}.clear_cache()" for c in captors for name in c.variables)]
     captured = _typed(group[0].row) if len(group) == 1 else units.plural(len(group), "array")
     where = f"the jit cache of `{function}`, which captured {captured} when it was traced"
     fix = (
         f"`{'; '.join(calls)}` frees it, and the next call compiles again. "
         f"Pass arrays to `{function}` as arguments, and it will keep none."
-    )
+    ) + _OLD_STATIC * static
     return _holder_finding("cache", group, where, fix, [captor.location for captor in captors])
+
+
+def _static_finding(group: Sequence[Held]) -> Finding:
+    held = _typed(group[0].row) if len(group) == 1 else units.plural(len(group), "array")
+    where = f"a jit cache, which keeps a static argument (such as `self`) that holds {held}"
+    fix = (
+        "`jax.clear_caches()` frees it, and every function's next call compiles again. "
+        f"Keep arrays out of static arguments and static fields.{_OLD_STATIC}"
+    )
+    return _holder_finding("cache", group, where, fix, [each.row.location for each in group])
 
 
 def _holder_finding(

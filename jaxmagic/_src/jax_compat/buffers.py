@@ -1,5 +1,6 @@
 """Copying an array's buffers, and giving a deleted array new ones."""
 
+import weakref
 from contextlib import nullcontext
 from typing import Any
 
@@ -11,6 +12,21 @@ _REPLACE = Private(
     "jax._src.array:ArrayImpl._replace_with",
     lost="a donated array cannot be brought back, and a statement that donates one is refused",
 )
+
+# By the array's id, with the weak reference that removes the entry.
+_tracebacks: dict[int, tuple[object, Any]] = {}
+
+
+def keep_traceback(array: Any) -> None:
+    """Remember where an array was made, which `refill` would replace with our own line."""
+    key, forget = id(array), _tracebacks.pop
+    if key not in _tracebacks:
+        _tracebacks[key] = weakref.ref(array, lambda _: forget(key, None)), array.traceback
+
+
+def traceback_of(array: Any) -> Any:
+    kept = _tracebacks.get(id(array))
+    return array.traceback if kept is None else kept[1]
 
 
 def can_refill() -> bool:

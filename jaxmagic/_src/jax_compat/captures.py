@@ -13,6 +13,9 @@ from jaxmagic._src.jax_compat import origins
 from jaxmagic._src.jax_compat.allocation import backing
 from jaxmagic._src.jax_compat.landmarks import Definition
 
+# The name differs with the version of JAX.
+_STATIC = frozenset({"Static", "FTStatic", "Hashable", "_HashableWithStrictTypeEquality"})
+
 
 class Capture(NamedTuple):
     array: int
@@ -35,6 +38,19 @@ def captures(arrays: Collection[int]) -> list[Capture]:
         Capture(key, _functions(jaxpr, callers), equation and equation.source_info.traceback)
         for jaxpr, key, equation in found
     ]
+
+
+def cache_keys() -> list[object]:
+    """What JAX wraps static arguments in, and tree structures, which hold the static fields."""
+    objects = gc.get_objects()
+    classes = dict(zip(map(id, map(type, objects)), map(type, objects), strict=True))
+    wanted = {
+        key
+        for key, cls in classes.items()
+        if type(cls) is type and cls.__name__ in _STATIC and cls.__module__.startswith("jax._src.")
+    }
+    wanted.add(id(jax.tree_util.PyTreeDef))
+    return [value for value in objects if id(type(value)) in wanted]
 
 
 def _traces() -> Iterator[tuple[Any, Sequence[Any]]]:

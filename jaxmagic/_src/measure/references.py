@@ -263,5 +263,10 @@ def readers(cls: type) -> tuple[Reader, ...]:
     for base, reader in _SPECIAL:
         if issubclass(cls, base):
             return (reader, *attributes)
+    # The blocks that hold a DataFrame's columns have attributes as well.
+    if any(
+        _package(b) == "pandas" and class_name(b) in ("BlockManager", "Block") for b in _mro(cls)
+    ):
+        return (_hidden,)
     # An iterator or a type from an extension shows its contents only to `gc`.
     return attributes or (_hidden,)

@@ -268,3 +268,57 @@ def test_each_remedy_frees_the_bytes_in_a_real_kernel(kernel):
 @pytest.mark.pure
 def test_device_numbers_fold_into_ranges():
     assert _ranges([6, 0, 2, 1, 3, 9, 8]) == "0-3,6,8-9"
+
+
+STATIC = """
+import functools, jax, jax.numpy as jnp
+class Holder:
+    def __init__(self):
+        self.table = jnp.ones((515, 1024))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def apply(self, x):
+        return x + 1
+
+ignores = jax.jit(lambda x, holder: x + 1, static_argnames="holder")
+def reads(x, holder):
+    return x + holder.table.sum()
+reads = jax.jit(reads, static_argnums=1)
+"""
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    "use", ["Holder().apply(1.0)", "ignores(1.0, holder=Holder())", "reads(1.0, Holder())"]
+)
+def test_the_remedy_for_a_static_argument_really_frees_its_array(shell, use):
+    shell.run(STATIC + use + ";")
+    assert naive_bytes((515, 1024)) > 0
+    (found,) = cache_findings(shell.report("%jaxmem"), "[515,1024]")
+    shell.run(found.fix.split("`")[1])
+    if jax.__version_info__ < (0, 8):
+        shell.run("del Holder.apply, ignores, reads")
+    assert naive_bytes((515, 1024)) == 0
+
+
+def test_a_tree_structure_in_the_history_is_no_jit_cache(shell):
+    shell.run(STATIC + "jax.tree_util.register_static(Holder);")
+    shell.run("jax.tree.structure(Holder())")
+    assert not cache_findings(shell.report("%jaxmem"), "[515,1024]")
+
+
+def test_an_array_in_a_data_frame_is_named_after_it():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"losses": [[jnp.ones(19)]]})
+    (row,) = [row for row in jaxmagic.memory().arrays if row.shape == (19,)]
+    assert row.holder == "variable" and row.path[0] == "frame"
+    del frame
+
+
+@pytest.mark.versions
+def test_an_array_that_a_timing_donated_and_revived_keeps_its_line(shell):
+    shell.run("import jax, jax.numpy as jnp; f = jax.jit(lambda a: a + 1, donate_argnums=0)")
+    made = shell.run("x = jnp.ones(6)")
+    for _ in range(2):
+        shell.run("%jit_timeit -n1 -r1 --no-eager --no-cold x = f(x)")
+    assert str(named(shell.report("%jaxmem"), "x").location) == f"{made.label}:1"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxmagic._src.jax_compat import allocation, backends
+from jaxmagic._src.jax_compat import allocation, backends, buffers
 from jaxmagic._src.jax_compat.landmarks import made_at
 from jaxmagic._src.measure import sources
 from jaxmagic._src.model.memory import DeviceMemory
@@ -128,7 +128,7 @@ class Census:
                 owners[address] = entry
 
     def _location(self, array: Any) -> Location | None:
-        traceback = array.traceback
+        traceback = buffers.traceback_of(array)
         try:
             return self._locations[traceback]
         except KeyError:

@@ -14,6 +14,7 @@ from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.memory import Holder, LiveArray, Memory
 from jaxmagic._src.model.record import Finding
 
+_STATIC = "<static argument in a jit cache>"
 _RELEASES: dict[str, Callable[[], list[str]]] = {
     "history": holders.release_history,
     "traceback": holders.release_last_error,
@@ -35,6 +36,8 @@ class Survey:
         # Who holds the entries that no variable holds, by their index.
         self._hidden: dict[int, dict[Holder, Naming]] = {}
         self._captures: dict[int, list[captures.Capture]] = defaultdict(list)
+        # Those of them that are part of a static argument.
+        self._static: set[int] = set()
         self._jitted: Mapping[tuple[str, int], list[str]] = {}
         self.census = Census()
         entries = self.census.entries
@@ -81,8 +84,10 @@ class Survey:
             | holders.last_error(),
             "module": holders.user_modules(),
         }
+        keys = captures.cache_keys()
         for holder, roots in places.items():
             walk = Walk(roots, avoid=variables)
+            keys = [key for key in keys if id(key) not in walk]
             for index, held in self._hidden.items() if walk.arrays else ():
                 if naming := _naming(entries[index], walk):
                     held[holder] = naming if holder == "module" else (naming[0][:1], naming[1])
@@ -94,6 +99,10 @@ class Survey:
                 f"<jit cache of {capture.functions[0][2] if capture.functions else 'a function'}>"
             )
             self._hidden[index].setdefault("cache", ((name,), (name,)))
+        for array in Walk({"": keys}, avoid=variables).arrays:
+            if id(array) in index_of:
+                self._static.add(index_of[id(array)])
+                self._hidden[index_of[id(array)]].setdefault("cache", ((_STATIC,), (_STATIC,)))
 
     def _hidden_row(self, index: int) -> LiveArray:
         entry, held = self.census.entries[index], self._hidden.get(index)
@@ -109,6 +118,7 @@ class Survey:
                 self.rows[index],
                 {holder: naming[0][0] for holder, naming in held.items()},
                 tuple(dict.fromkeys(map(self._captor, self._captures.get(index, ())))),
+                static=index in self._static,
             )
             for index, held in self._hidden.items()
             if held and held.keys().isdisjoint(("result", "module"))

@@ -51,6 +51,7 @@ class Backups:
     def _keep(self, arrays: Iterable[Any]) -> None:
         for array in arrays:
             if id(array) not in self._copies and not array.is_deleted():
+                buffers.keep_traceback(array)
                 self._copies[id(array)] = array, buffers.copy(array)
 
     def _guard(self, donated: Sequence[Any]) -> None:
