@@ -10,21 +10,15 @@ import pytest
 from IPython.core.error import UsageError
 
 import jaxmagic
-from jaxmagic._src.api import runs
 from jaxmagic._src.measure.machine_load import LoadMeter
 from tests.support.programs import program
+from tests.support.shell import emptied
 
 TABLE = Path(__file__).parents[1] / "readers" / "torch" / "recorded" / "mlp_cpu.txt"
 QUICK = "%%jaxcompare -q -n 2 -r 3"
 
 
-@pytest.fixture
-def shell(module_shell):
-    """One shell for the file, with no variables or reports left from the test before."""
-    yield module_shell
-    for name in module_shell.ns.keys() - module_shell.ipython.user_ns_hidden.keys():
-        del module_shell.ns[name]
-    runs.forget()
+shell = pytest.fixture(emptied, name="shell")
 
 
 @pytest.fixture
@@ -239,3 +233,9 @@ def test_the_line_form_takes_calls_that_give_a_report(shell, arrays):
     shell.ns.update(jaxmagic=jaxmagic, paths=[TABLE])
     typed = "jaxmagic.load(paths[0]) jaxmagic.load(paths[int(x[0, 0])])"
     assert shell.report(f"%jaxcompare -q --steps 1,3 {typed}").ratio == pytest.approx(3)
+
+
+def test_numpy_on_a_tensors_values_is_no_torch_work(shell, arrays, torch):
+    shell.run("t = torch.ones(64, 64)")
+    report = shell.report(f"{QUICK}\nn @ n\nt.detach().cpu().numpy() @ n")
+    assert [side.framework for side in report.sides] == [None, None]

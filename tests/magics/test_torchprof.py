@@ -8,8 +8,8 @@ import pytest
 from IPython.core.error import UsageError
 
 import jaxmagic
-from jaxmagic._src.api import runs
 from tests.support.programs import program
+from tests.support.shell import emptied
 
 RECORDED = Path(__file__).parents[1] / "readers" / "torch" / "recorded"
 TABLE = (RECORDED / "made_up_cuda.txt").read_text()
@@ -17,13 +17,7 @@ TABLE = (RECORDED / "made_up_cuda.txt").read_text()
 pytestmark = pytest.mark.pure
 
 
-@pytest.fixture
-def shell(module_shell):
-    """One shell for the file, with no variables or reports left from the test before."""
-    yield module_shell
-    for name in module_shell.ns.keys() - module_shell.ipython.user_ns_hidden.keys():
-        del module_shell.ns[name]
-    runs.forget()
+shell = pytest.fixture(emptied, name="shell")
 
 
 @pytest.fixture

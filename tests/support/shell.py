@@ -12,6 +12,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import jaxmagic
+from jaxmagic._src.api import runs
 
 
 @dataclass
@@ -82,3 +83,11 @@ def module_shell():
     shell.ipython.showtraceback = lambda *args, **kwargs: None
     yield shell
     shell.close()
+
+
+def emptied(module_shell):
+    """For a fixture: the file's shell, with no variables or reports left from the test before."""
+    yield module_shell
+    for name in module_shell.ns.keys() - module_shell.ipython.user_ns_hidden.keys():
+        del module_shell.ns[name]
+    runs.forget()

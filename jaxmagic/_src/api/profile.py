@@ -13,7 +13,7 @@ from jaxmagic._src.model.errors import Error
 
 def require(package: str) -> None:
     """Raise a clear error where a framework is missing. Only live measurement needs one."""
-    if package not in sys.modules and find_spec(package) is None:
+    if sys.modules.get(package) is None and find_spec(package) is None:
         raise Error(f"this needs {package}, which is not installed: pip install {package}")
 
 

@@ -36,6 +36,7 @@ _PROFILES = 3
 _BUSY_SHARE = 0.2
 # Op time beyond this multiple of the warm time does not describe the warm call.
 _DISTORTED = 1.5
+_TO_NUMPY = {"detach", "to", "resolve_conj", "resolve_neg", "lift_fresh"}
 
 
 @dataclass
@@ -104,11 +105,17 @@ def _profile(rival: _Rival, profiling: Callable[[], Measurement]) -> None:
             rival.obstacle = str(error)
             return
         profile = capture.record
-        if not isinstance(profile, Profile) or profile.compute_ns == 0:
+        if not isinstance(profile, Profile) or profile.compute_ns == 0 or _only_converts(profile):
             return
         profiles.append(replace(profile, steps=arm.runs - runs))
     profiles.sort(key=lambda profile: (profile.compute_ns or 0) / (profile.steps or 1))
     rival.profile, rival.obstacle = profiles[len(profiles) // 2], None
+
+
+def _only_converts(profile: Profile) -> bool:
+    """Whether torch did no more than hand its tensors to NumPy."""
+    ops = {op.name.removeprefix("aten::") for op in profile.ops if op.kind == "op"}
+    return profile.framework == "torch" and ops <= _TO_NUMPY
 
 
 def _side(rival: _Rival, first: _Rival) -> Side:

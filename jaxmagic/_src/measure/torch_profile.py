@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from time import time_ns
 from types import FrameType
@@ -47,16 +48,6 @@ class _Times:
     end_ns: int = 0
 
 
-def import_torch() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise Error(
-            "profiling torch code needs torch: pip install torch (tables and traces do not)"
-        ) from None
-    return torch
-
-
 def synchronize() -> None:
     """Wait for the work that torch has launched on accelerators. Starts none of them."""
     torch = sys.modules.get("torch")
@@ -68,7 +59,7 @@ def synchronize() -> None:
 
 
 def check_idle() -> None:
-    if import_torch().autograd._profiler_enabled():
+    if import_module("torch").autograd._profiler_enabled():
         raise Error(
             "a torch profiler is already running: stop it first, "
             "or convert it afterwards with `jaxmagic.from_torch(prof)`"
@@ -137,7 +128,7 @@ def profiling(
     *, frame: FrameType | None = None, dump: str | None = None, notes: Sequence[Finding] = ()
 ) -> Iterator[Capture]:
     """`frame` is the user's frame that holds the block. `dump` is a folder for the raw trace."""
-    torch = import_torch()
+    torch = import_module("torch")
     check_idle()
     folder = _writable(dump) if dump else None
     capture, times, profiler = Capture(), _Times(), None

@@ -135,54 +135,51 @@ def _device(side: Side) -> str | None:
 
 
 def _sides_table(record: Comparison) -> Table:
-    sides, is_timed = record.sides, record.basis != "compute"
-    first = sides[0].time_ns
-    title, tip = (
-        ("warm call", "The median time of a warm call, unprofiled and waited for.")
-        if is_timed
-        else ("op time", "The time in ops per step, with each piece of work counted once.")
-    )
+    sides = record.sides
+    first_ns = sides[0].time_ns
+    relative = [s.time_ns / first_ns if s.time_ns and first_ns else None for s in sides]
+    time, *details = _profiled(sides) if record.basis == "compute" else _timed(sides)
     columns = [
         Column("side", [_short(s) for s in sides], "code", "What was measured."),
-        Column(title, [s.time_ns for s in sides], "ns", tip, bar=True),
-        Column(
-            "relative",
-            [s.time_ns / first if s.time_ns and first else None for s in sides],
-            "ratio",
-            "This side's time over the first side's.",
-        ),
+        time,
+        Column("relative", relative, "ratio", "This side's time over the first side's."),
+        *details,
+        *_circumstances(sides),
+    ]
+    return Table(columns, colours=list(islice(cycle(_SIDE_COLOURS), len(sides))), brief=None)
+
+
+def _timed(sides: Sequence[Side]) -> list[Column]:
+    tip = "The median time of a warm call, unprofiled and waited for."
+    return [
+        Column("warm call", [s.time_ns for s in sides], "ns", tip, bar=True),
         Column("q1", [s.q1_ns for s in sides], "ns", "A quarter of the calls were faster."),
         Column("q3", [s.q3_ns for s in sides], "ns", "A quarter of the calls were slower."),
-        Column(
-            "wall",
-            [None if is_timed else s.wall_ns for s in sides],
-            "ns",
-            "The wall time per step under the profiler, less compiling.",
-        ),
-        Column(
-            "steps",
-            [None if is_timed else s.steps for s in sides],
-            "count",
-            "How many steps the profile holds. With none, it counts as one.",
-        ),
         Column("first call", [s.first_call_ns for s in sides], "ns", "The first call made here."),
-        Column(
-            "compile",
-            [s.compile_ns or None for s in sides],
-            "ns",
-            "Tracing, lowering and compiling before the code ran warm.",
-        ),
+    ]
+
+
+def _profiled(sides: Sequence[Side]) -> list[Column]:
+    ops = "The time in ops per step, with each piece of work counted once."
+    wall = "The wall time per step under the profiler, less compiling."
+    steps = "How many steps the profile holds. With none, it counts as one."
+    return [
+        Column("op time", [s.time_ns for s in sides], "ns", ops, bar=True),
+        Column("wall", [s.wall_ns for s in sides], "ns", wall),
+        Column("steps", [s.steps for s in sides], "count", steps),
+    ]
+
+
+def _circumstances(sides: Sequence[Side]) -> list[Column]:
+    compiling = "Tracing, lowering and compiling before the code ran warm."
+    types = "The floating-point types of the arrays in its ops."
+    return [
+        Column("compile", [s.compile_ns or None for s in sides], "ns", compiling),
         Column("outputs", [_outputs(s) for s in sides], "text", "Against the first side's."),
         Column("framework", [s.framework for s in sides], "text", "Whose ops ran.", detail=True),
         Column("device", [_device(s) for s in sides], "text", "Where the ops ran."),
-        Column(
-            "dtype",
-            [", ".join(s.dtypes) or None for s in sides],
-            "text",
-            "The floating-point types of the arrays in its ops.",
-        ),
+        Column("dtype", [", ".join(s.dtypes) or None for s in sides], "text", types),
     ]
-    return Table(columns, colours=list(islice(cycle(_SIDE_COLOURS), len(sides))), brief=None)
 
 
 def _ops_table(side: Side) -> Table:

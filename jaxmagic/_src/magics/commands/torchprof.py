@@ -5,6 +5,7 @@ from functools import partial
 
 from traitlets import Bool, Int, Unicode
 
+from jaxmagic._src.api.profile import require
 from jaxmagic._src.api.runs import Run, publish
 from jaxmagic._src.magics import references
 from jaxmagic._src.magics.profiling import ProfilingMagic
@@ -110,6 +111,7 @@ class TorchProf(ProfilingMagic):
 
         if self.table:
             raise self.misuse("`--table` picks a table, and this is code")
+        require("torch")
         torch_profile.check_idle()
         notes = self.warm_up(statement)
         run = Run(partial(torch_profile.profiling, dump=self.dump, notes=notes))
