@@ -1,7 +1,7 @@
 """Which of the user's lines an op belongs to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -9,6 +9,7 @@ from jaxmagic._src.model.record import Location
 from jaxmagic._src.readers import categories
 from jaxmagic._src.readers.hlo_proto import HloModule, Instruction
 from jaxmagic._src.readers.intervals import Indices
+from jaxmagic._src.readers.xspace.descriptions import is_backward
 from jaxmagic._src.readers.xspace.frames import Frames, Locate, Origin, without_repeats
 from jaxmagic._src.readers.xspace.work import OpType
 
@@ -19,6 +20,7 @@ _LIBRARY_FILE = re.compile(
 _SOURCE = re.compile(r"^(.+?):(\d{1,9})(?::\d+)?$", re.MULTILINE)
 _HEAVY = ("collective", "attention", "conv", "matmul", "linalg", "reduction")
 _BORROWING_REACH = 40
+_TWIN_REACH = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +59,10 @@ def origin_from_stats(op: OpType, locate: Locate) -> Origin:
     return Origin(tuple(each for each in found if each), op_name=op.op_name)
 
 
+def _convolves(instruction: Instruction, inside: list[Instruction]) -> bool:
+    return any(each.opcode == "convolution" for each in (instruction, *inside))
+
+
 class Attribution:
     """Finds the origins of one program's instructions."""
 
@@ -69,8 +75,7 @@ class Attribution:
         # A library's own op has frames, and it is no gap that none of them is the user's.
         placed = own.inner or (self.is_library and self._hlo.stack(instruction))
         for neighbour in () if placed else self._neighbours(instruction):
-            held = self._hlo.inside(neighbour) if neighbour.opcode == "fusion" else []
-            if (other := self._own(neighbour, held)).inner:
+            if (other := self._own(neighbour, self._held(neighbour))).inner:
                 stack = self._frames.nearest_call_site(own.op_name, other.inner)
                 found = Origin(stack, other.outer, own.op_name or other.op_name, borrowed=True)
                 break
@@ -82,7 +87,47 @@ class Attribution:
                 found = replace(found, inner=inner, outer=around.outer)
         return found
 
+    def _held(self, instruction: Instruction) -> list[Instruction]:
+        return self._hlo.inside(instruction) if instruction.opcode == "fusion" else []
+
     def _own(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
+        found = self._stated(instruction, inside)
+        if found.op_name or not _convolves(instruction, inside):
+            return found
+        return self._of_twin(instruction) or found
+
+    def _of_twin(self, convolution: Instruction) -> Origin | None:
+        """XLA rewrites a kernel's gradient into a convolution with no frames, which the optimizer
+        reads. Its layer is that of the nearest convolution with the same input or cotangent.
+        """
+        users, twins, backward = convolution.computation.users, [], ""
+        for source, up in self._reach(convolution, lambda each: each.operands):
+            name = self._stated(source, self._held(source)).op_name
+            backward = backward or (name if is_backward(name) else "")
+            for other, down in self._reach(source, lambda each: users.get(each, [])):
+                held = self._held(other)
+                if _convolves(other, held) and (found := self._stated(other, held)).inner:
+                    twins.append((up + down, found))
+        if not twins:
+            return None
+        twin = min(twins, key=lambda pair: pair[0])[1]
+        # As XLA joins the names of what it merges: the first has the scope, and either the pass.
+        return replace(twin, op_name=f"{twin.op_name};{backward}".rstrip(";"), borrowed=True)
+
+    def _reach(
+        self, start: Instruction, step: Callable[[Instruction], list[Instruction]]
+    ) -> Iterator[tuple[Instruction, int]]:
+        """What is a few steps away, and how many. No path goes through a convolution."""
+        seen, front = {start}, [start]
+        for distance in range(1, _TWIN_REACH + 1):
+            front = [
+                each for at in front for each in step(at)[:_BORROWING_REACH] if each not in seen
+            ]
+            seen.update(front)
+            yield from ((each, distance) for each in front)
+            front = [each for each in front if not _convolves(each, self._held(each))]
+
+    def _stated(self, instruction: Instruction, inside: list[Instruction]) -> Origin:
         """A fusion goes to the line of its costliest work, and failing that of its result."""
         heavy = [each for each in inside if categories.opcode_category(each.opcode) in _HEAVY]
         heavy.sort(key=lambda each: _HEAVY.index(categories.opcode_category(each.opcode)))
