@@ -1,11 +1,12 @@
 """Waiting for all launched work, without knowing where its results went.
 
-A device runs programs in the order of their launch, so a tiny program launched last ends last.
-`jax.block_until_ready` needs the results, and `jax.effects_barrier` ignores pure computations.
+A device runs a thread's programs in the order of their launch, so a tiny program launched last
+ends last. `jax.block_until_ready` needs the results, and `jax.effects_barrier` ignores pure
+computations.
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import jax
@@ -43,9 +44,21 @@ def prepare() -> list[Any]:
 
 
 def wait() -> None:
-    """Return when the local devices of the default backend have done all that was launched."""
+    """Return when the default backend's local devices have done all that this thread launched."""
     programs = prepare()
     with jax.disable_jit(False) if getattr(jax.config, "jax_disable_jit", True) else nullcontext():
         tokens = [program() for program in programs]
     for token in tokens:
         token.block_until_ready()
+
+
+def wait_for_other_threads() -> bool:
+    """After `wait`: whether some array was not ready yet. A CPU has a queue for each thread."""
+    waited = False
+    for array in jax.live_arrays() if backends.started() else ():
+        # Its thread may donate it at any moment, and its program's error is that thread's to see.
+        with suppress(RuntimeError, ValueError):
+            if not array.is_ready():
+                waited = True
+                array.block_until_ready()
+    return waited

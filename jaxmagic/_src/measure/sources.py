@@ -1,5 +1,6 @@
 """Which frames are the user's, and what their files are called in a notebook."""
 
+import ast
 import linecache
 import os
 import re
@@ -7,6 +8,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +21,7 @@ OWN_FOLDER = str(Path(__file__).parents[2]) + os.sep
 
 # What IPython turns a magic into. The code given to the magic has frames of its own.
 _MAGIC_CALL = re.compile(r"\bget_ipython\(\)\.run_(cell|line)_magic\(")
+_ESCAPE = re.compile(r"(.*?)get_ipython\(\)\.(run_line_magic|system|getoutput)\((.*)\)")
 _PACKAGE_FOLDER = re.compile(r"[\\/](site|dist)-packages[\\/]")
 
 
@@ -55,14 +58,28 @@ def label(file: str) -> str:
     return str(named[1]) if named else file
 
 
-def locate(file: str, line: int, function: str | None = None) -> Location | None:
-    """The location of a frame, or None if it is not the user's."""
+def _as_typed(text: str) -> str:
+    """Undo IPython's rewriting of a line magic or a shell command."""
+    if "get_ipython()" in text and (found := _ESCAPE.fullmatch(text.rstrip())):
+        with suppress(ValueError, SyntaxError, TypeError):
+            words = " ".join(ast.literal_eval(f"({found[3]},)"))
+            return f"{found[1]}{'%' if found[2] == 'run_line_magic' else '!'}{words}".rstrip()
+    return text
+
+
+def locate(
+    file: str, line: int, function: str | None = None, *, magics: bool = False
+) -> Location | None:
+    """The location of a frame, or None if it is not the user's.
+
+    The line that calls a magic counts only with `magics`.
+    """
     if not is_user_file(file):
         return None
     text = linecache.getline(file, line).strip()
-    if _MAGIC_CALL.search(text):
+    if not magics and _MAGIC_CALL.search(text):
         return None
-    return Location(label(file), line, function, text or None)
+    return Location(label(file), line, function, _as_typed(text) or None)
 
 
 def locate_frame(frame: FrameType) -> Location | None:
@@ -120,7 +137,9 @@ def texts(files: Iterable[str]) -> dict[str, str]:
         lines = by_label.setdefault(label(file), {})
         for number, text in enumerate(linecache.getlines(file)):
             if text.strip() and not _MAGIC_CALL.search(text):
-                lines[number] = text.rstrip()
+                lines[number] = _as_typed(text).rstrip()
+            elif (typed := _as_typed(text)) != text:
+                lines.setdefault(number, typed)
     return {
         name: "\n".join(lines.get(number, "") for number in range(max(lines) + 1))
         for name, lines in by_label.items()

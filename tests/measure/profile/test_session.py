@@ -303,6 +303,53 @@ def test_another_threads_work_is_counted_and_its_waits_are_not_ours(warm):
     assert_adds_up(report)
 
 
+def test_the_profile_waits_for_what_other_threads_launched(warm):
+    warm.run("from concurrent.futures import ThreadPoolExecutor as Pool")
+    launch = "with Pool(2) as pool: kept = list(pool.map(heavy, [a] * 6))"
+    report = warm.report(f"%%jaxprof -q\n{launch}")
+    assert matmuls(report) == 6
+    assert_adds_up(report)
+    warm.run(launch)
+    assert matmuls(warm.report("%jaxprof -q time.sleep(0.05)")) == 0
+
+
+def test_a_kernels_gradient_is_on_its_layers_line_and_not_the_optimizers(warm):
+    warm.run("""
+        conv = lambda x, k: jax.lax.conv_general_dilated(
+            x, k, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        def layer(x, k, b):
+            return jax.nn.relu(conv(x, k) + b)
+        def loss(kernels, x):
+            x = layer(x, kernels[0], 1.0)
+            x = layer(x, kernels[1], 2.0)
+            return (x * x).mean()
+        @jax.jit
+        def step(kernels, x):
+            grads = jax.grad(loss)(kernels, x)
+            return [k - g for k, g in zip(kernels, grads)]
+        kernels, x = [jnp.ones((3, 3, 4, 8)), jnp.ones((3, 3, 8, 8))], jnp.ones((8, 16, 16, 4))
+    """)
+    report = warm.report("%jaxprof -q step(kernels, x);")
+    convolutions = [op for op in report.ops if op.category == "conv"]
+    # Two forward, the gradients of two kernels, and that of the second layer's input.
+    assert sum(op.calls for op in convolutions) == 5
+    assert {op.location.function for op in convolutions} == {"<lambda>"}
+    row = line(report, "conv = lambda")
+    assert row.backward_ns >= sum(op.compute_ns for op in convolutions if op.location_borrowed)
+
+
+def test_a_magic_inside_the_cell_is_a_line_as_it_was_typed(warm):
+    report = warm.report("%%jaxprof -q\nb = a\n%time c = time.sleep(0.05); d = 'it, too'")
+    row = line(report, "time.sleep")
+    assert (row.location.line, row.location.text) == (
+        3,
+        "%time c = time.sleep(0.05); d = 'it, too'",
+    )
+    assert row.host_ns >= 50e6
+    assert report.sources[row.location.file].splitlines()[2] == row.location.text
+    assert_adds_up(report)
+
+
 def test_debug_nans_still_sees_warm_calls(warm):
     warm.run("root = jax.jit(lambda x: jnp.sqrt(x))")
     with jax.debug_nans(True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -54,8 +55,10 @@ class _Locator:
     def __init__(self) -> None:
         self.files: dict[str, None] = {}
 
-    def __call__(self, file: str, line: int, function: str | None = None) -> Location | None:
-        location = sources.locate(file, line, function)
+    def __call__(
+        self, file: str, line: int, function: str | None = None, *, magics: bool = False
+    ) -> Location | None:
+        location = sources.locate(file, line, function, magics=magics)
         if location:
             self.files[file] = None
         return location
@@ -131,7 +134,8 @@ class _Assembly:
         return unstarted, held
 
     def with_host_lines(self, profile: Profile) -> Profile:
-        times = HostTimes(self.seen.clock, self.waits, self.locate)
+        # A magic inside the profiled code, such as `%run`, takes time like any other line.
+        times = HostTimes(self.seen.clock, self.waits, partial(self.locate, magics=True))
         wall_ns = self.window[1] - self.window[0]
         lines = times.lines(profile.lines, wall_ns, self.total_ns(self.thread.final_wait))
         events = profile.events

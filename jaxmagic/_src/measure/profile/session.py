@@ -35,11 +35,14 @@ def _finish(seen: Observed) -> None:
             fence.prepare()
             with seen.log.own_wait():
                 fence.wait()
+                done_ns = perf_counter_ns()
+                # Looking through the arrays is no part of the run, if it finds none to wait for.
+                seen.end_ns = 0 if fence.wait_for_other_threads() else done_ns
     except KeyboardInterrupt:
         seen.interrupted = True
         raise
     finally:
-        seen.end_ns = perf_counter_ns()
+        seen.end_ns = seen.end_ns or perf_counter_ns()
 
 
 @contextmanager
@@ -103,6 +106,7 @@ def profiling(
     profiler.start_accelerator()
     # Work that an earlier cell launched is no part of this profile.
     fence.wait()
+    fence.wait_for_other_threads()
     clock, watch, capture = clock or LineClock(), ProgramWatch(), Capture()
     seen = Observed(clock=clock, watch=watch, log=HostLog(clock, watch, frame), deep=python)
     try:
