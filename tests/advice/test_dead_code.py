@@ -143,3 +143,17 @@ def test_what_a_batched_switch_gives_a_branch_that_ignores_it_is_not_dead_code(a
     """)
     statement = "jax.jit(jax.vmap(one))(jnp.zeros(64, int), m)"
     assert advisor.watched(statement, "dead-code") == []
+
+
+def test_the_unused_results_of_a_routine_are_dead_code_only_if_all_are_unused(advisor):
+    advisor.define("""
+        def fit(a, b):
+            return jnp.linalg.lstsq(a, b)[0]
+        def forget(a, b):
+            solution = jnp.linalg.lstsq(a, b)[0]
+            return b.sum()
+        a, b = jnp.ones((500, 8)), jnp.ones((500, 64))
+    """)
+    assert advisor.watched("jax.jit(fit)(a, b)", "dead-code") == []
+    (finding,) = advisor.watched("jax.jit(forget)(a, b)", "dead-code")
+    assert "`solution`" in finding.message

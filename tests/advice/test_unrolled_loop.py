@@ -55,7 +55,7 @@ LOOPS = {
         def f(x):
             mean = 0.0
             for row in x:  # here
-                mean = 0.9 * mean + 0.1 * jnp.sin(row)
+                mean = 0.9 * mean + 0.1 * jnp.sin(jnp.cos(row) * row)
             return mean
         """,
         40,
@@ -66,7 +66,7 @@ LOOPS = {
         def f(x):
             total, best = x[0], x[0]
             for row in x:  # here
-                total = total + jnp.sin(row) * row
+                total = total + jnp.sin(row) * jnp.cos(row) * row
                 best = jnp.maximum(best, total)
             return best
         """,
@@ -131,14 +131,14 @@ def test_independent_iterations_want_vmap(advisor):
 
 def test_a_sum_of_independent_terms_wants_vmap(advisor):
     label = advisor.define("f = jax.jit(lambda x: sum(jnp.sum(jnp.sin(r) ** 2) for r in x))")
-    (finding,) = advisor.watched("want = f(jnp.ones((40, 2)))", CODE)
-    assert "holds 40 copies" in finding.message
+    (finding,) = advisor.watched("want = f(jnp.ones((60, 2)))", CODE)
+    assert "holds 60 copies" in finding.message
     assert finding.message.count(f"from {label}:1") == 1
     assert "`jax.vmap`" in finding.fix and "`jnp.sum`" in finding.fix
     advisor.define(
         "g = jax.jit(lambda x: jnp.sum(jax.vmap(lambda r: jnp.sum(jnp.sin(r) ** 2))(x)))"
     )
-    assert advisor.watched("np.testing.assert_allclose(g(jnp.ones((40, 2))), want, 1e-5)") == []
+    assert advisor.watched("np.testing.assert_allclose(g(jnp.ones((60, 2))), want, 1e-5)") == []
 
 
 def test_shapes_that_change_want_a_mask(advisor):

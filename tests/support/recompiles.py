@@ -82,6 +82,23 @@ FAULTS = {
         "`jnp.asarray(..., jnp.int32)`",
         ("x, 0", "x, jnp.asarray(0, jnp.int32)"),
     ),
+    "a new optimiser under filter_jit": Fault(
+        "import equinox as eqx, optax\nsgd = optax.sgd(0.1)\n"
+        "@eqx.filter_jit\ndef step(v, opt):\n    return opt.update(v, opt.init(v))[0]",
+        "for _ in range(2): step(x, optax.sgd(0.1))",
+        "new function",
+        "`opt`, which is no array and so static, is a new object",
+        "Make `opt` once",
+        ("step(x, optax.sgd(0.1))", "step(x, sgd)"),
+    ),
+    "static floats that print alike": Fault(
+        "@functools.partial(jax.jit, static_argnums=1)\ndef scale(v, k):\n    return v * k",
+        "scale(x, 0.3), scale(x, 0.1 + 0.2)",
+        "static value",
+        "`k` prints as 0.3 each time, but the values are not equal",
+        "take it out of `static_argnums`",
+        (", static_argnums=1", ""),
+    ),
     "both kinds of key": Fault(
         "@jax.jit\ndef skip(key):\n    return key",
         "skip(jax.random.key(0)), skip(jax.random.PRNGKey(1))",

@@ -13,6 +13,7 @@ from jaxmagic._src.model.record import Location
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _AUTODIFF = re.compile(r"grad|[jv][jv]p|jac|hessian|pullback")
+_ROUTINE = re.compile(r"linalg\.|scipy\.|lstsq|polyfit")
 
 
 def parse(text: str) -> ast.Module:
@@ -128,6 +129,11 @@ class Sources:
         """Whether a line calls `grad` or one of its kin."""
         calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
         return any(_AUTODIFF.search(ast.unparse(callee)) for callee in calls)
+
+    def calls_a_routine(self, location: Location) -> bool:
+        """Whether a line calls `linalg` or `scipy`, whose functions may give several results."""
+        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
+        return any(_ROUTINE.search(ast.unparse(callee)) for callee in calls)
 
     def is_one_call(self, location: Location) -> bool:
         """Whether a line is all of its cell, and calls one function once."""

@@ -27,8 +27,20 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         dead = set(range(len(graph.nodes))) - live
         ends = _unused_values(program, dead, live)
         wasted = ancestors(graph, ends) & dead
-        if work(graph, wasted) >= max(_LEAST_WORK, _LEAST_SHARE * total):
+        least = max(_LEAST_WORK, _LEAST_SHARE * total)
+        if work(graph, wasted) < least:
+            continue
+        ends = _without_by_products(graph, ends, live, evidence.code)
+        wasted = ancestors(graph, ends) & dead
+        if work(graph, wasted) >= least:
             yield _finding(evidence, program, ends, wasted, live)
+
+
+def _without_by_products(graph: Graph, ends: list[int], live: set[int], code: Sources) -> list[int]:
+    """A routine in use may work out more, as `lstsq` does residuals, and cannot be cut."""
+    shared = {graph.nodes[index].stack for index in live} & {graph.nodes[end].stack for end in ends}
+    routines = {number for number in shared if code.calls_a_routine(graph.stacks[number][-1])}
+    return [end for end in ends if graph.nodes[end].stack not in routines]
 
 
 def _is_initialiser(graph: Graph, live: set[int]) -> bool:

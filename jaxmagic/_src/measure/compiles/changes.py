@@ -80,6 +80,13 @@ def _nodes(path: str, old: Node, new: Node) -> Iterator[Change]:
     if old.kind in ("list", "tuple") and len(old.children) != len(new.children):
         yield Change("tree structure", path, old, new)
         return
+    if len(new.children) > 1 and all(
+        _remade(old.children.get(s), p) for s, p in new.children.items()
+    ):
+        # Equinox takes an Optax optimiser apart, but it is the whole that was made again.
+        bundle = Static(f"{new.kind}(...)", None, "function")
+        yield Change("new function", path, bundle, bundle)
+        return
     for step in {**old.children, **new.children}:
         before, after = old.children.get(step), new.children.get(step)
         if before is None or after is None:
@@ -95,6 +102,13 @@ def _nodes(path: str, old: Node, new: Node) -> Iterator[Change]:
             yield from named
         else:
             yield Change("static field", f"the static part of {path}", old.aux, new.aux)
+
+
+def _remade(old: Part | None, new: Part) -> bool:
+    """Whether these are two functions from the same code."""
+    if isinstance(old, Static) and isinstance(new, Static):
+        return new.flavour == "function" and old.code == new.code and old != new
+    return False
 
 
 def _fields(path: str, old: Node, new: Node) -> Iterator[Change]:

@@ -183,7 +183,9 @@ def _story(changes: Sequence[Change], repeats: Repeats) -> str:
         return f"{subject} is a new {noun} (`{first.new}`), and JAX compares it by identity"
     values = [first.old, *(change.new for change in changes)]
     texts = list(dict.fromkeys(map(first.text, values)))
-    if len(texts) <= 2:
+    if len(texts) == 1:
+        return f"{subject} prints as {texts[0]} each time, but the values are not equal"
+    if len(texts) == 2:
         return f"{subject} went from {first.text(first.old)} to {first.text(first.new)}"
     if first.cause == "shape" and (axis := _only_axis(values)) is not None:
         sizes = list(dict.fromkeys(str(v.shape[axis]) for v in values if isinstance(v, Array)))

@@ -153,7 +153,7 @@ def dependence(failure: Failure, part: ast.AST | None = None) -> Dependence:
 
 
 def _is_key(value: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key))
+    return str(value.dtype).startswith("key<")
 
 
 def _in_users_terms(found: Dependence, calls: Sequence[JitCall]) -> None:

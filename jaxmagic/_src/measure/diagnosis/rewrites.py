@@ -208,7 +208,7 @@ def window(node: ast.AST) -> Window | None:
     match parts[cut[0]]:
         case ast.Slice(ast.expr() as start, ast.expr() as stop, None):
             size = _distance(start, stop)
-            return size and Window(node.value, start, size, axis)
+            return Window(node.value, start, size, axis) if size else None
     return None
 
 
