@@ -350,6 +350,21 @@ def test_a_magic_inside_the_cell_is_a_line_as_it_was_typed(warm):
     assert_adds_up(report)
 
 
+@pytest.mark.parametrize("python", [False, True])
+def test_the_time_of_an_await_is_on_its_line(warm, python):
+    warm.run("import asyncio\nasync def load():\n    await asyncio.sleep(0.04)")
+    warm.run(f"""
+        with jaxmagic.profile(python={python}) as run:
+            await asyncio.sleep(0.02)
+            time.sleep((await load()) or 0.03)
+    """)
+    report = warm.ns["run"].report
+    assert line(report, "sleep(0.02)").host_ns >= 19e6
+    assert line(report, "await load()").host_ns >= (29e6 if python else 69e6)
+    assert not python or line(report, "sleep(0.04)").host_ns >= 39e6
+    assert_adds_up(report)
+
+
 def test_debug_nans_still_sees_warm_calls(warm):
     warm.run("root = jax.jit(lambda x: jnp.sqrt(x))")
     with jax.debug_nans(True):

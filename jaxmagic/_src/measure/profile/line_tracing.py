@@ -1,5 +1,7 @@
 """Drives a line clock from the interpreter, for code that is already compiled."""
 
+import dis
+import inspect
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,6 +38,14 @@ class Tracing:
     slows_python: bool = False
 
 
+def _awaits(frame: FrameType) -> bool:
+    """Whether a frame leaves only to await. The time until it is back is its line's."""
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_COROUTINE:
+        return False
+    return dis.opname[code.co_code[frame.f_lasti]] in ("YIELD_VALUE", "RESUME")
+
+
 class _Follower:
     def __init__(self, clock: LineClock) -> None:
         self._clock = clock
@@ -63,7 +73,7 @@ class _Follower:
         def trace(frame: FrameType, event: str, _: Any) -> Tracer:
             if event == "line":
                 self.on_line(function, frame.f_lineno)
-            elif event == "return":
+            elif event == "return" and not _awaits(frame):
                 self._clock.stamp(outer)
             return trace
 
@@ -77,7 +87,11 @@ class _Follower:
         if function.calls == _HOT_CALLS:
             spent_ns = sum(self._clock.totals_ns[site] for site in function.sites.values())
             function.followed = spent_ns > _HOT_CALLS * _TINY_NS
-        return self.frame_tracer(function)
+        tracer = self.frame_tracer(function)
+        if frame.f_code.co_flags & inspect.CO_COROUTINE and frame.f_lineno:
+            # Back from an await, there is no line event.
+            self.on_line(function, frame.f_lineno)
+        return tracer
 
 
 @contextmanager
