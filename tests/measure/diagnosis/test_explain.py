@@ -7,7 +7,7 @@ import pytest
 from jaxmagic._src.measure.diagnosis.explain import explain_error
 from jaxmagic._src.measure.diagnosis.failure import Failure
 from tests.support.dispatch import on_a_spare_thread
-from tests.support.jit_errors import FAULTS, IMPORTS
+from tests.support.jit_errors import FAULTS, IMPORTS, jitted
 from tests.support.programs import program
 
 
@@ -75,6 +75,17 @@ def test_a_flag_is_not_to_be_made_static_if_the_rest_of_the_test_is_traced(quiet
 def test_zeros_are_not_offered_where_they_would_change_the_value(quiet):
     (finding,) = explained(quiet, "jax.jit(lambda v: jnp.median(v[v > 0]))(x)")
     assert "\n" not in finding.fix
+
+
+def test_a_list_that_grows_is_not_offered_as_a_carry(quiet):
+    body = "out = []\nfor _ in range(n):\n    out = out + [v]\nreturn out"
+    (finding,) = explained(quiet, jitted(body, "v, n", "f(x, 2)"))
+    assert "def body" not in finding.fix
+
+
+def test_a_frame_of_cython_is_not_the_users(quiet):
+    (finding,) = explained(quiet, "jax.jit(lambda v: np.random.normal(v))(x)")
+    assert finding.message.startswith("`np.random.normal(v)` needs")
 
 
 def test_a_flag_that_is_handed_on_is_not_to_become_an_array(quiet):

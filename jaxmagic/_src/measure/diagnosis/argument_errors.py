@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxmagic._src.advice import wording
 from jaxmagic._src.jax_compat.jit_frames import JitCall
 from jaxmagic._src.measure.diagnosis import rewrites
 from jaxmagic._src.measure.diagnosis.dependence import are_whole, leaves, static_option
@@ -19,6 +20,7 @@ from jaxmagic._src.model.record import Finding
 _TYPE = re.compile(r"of type <class '(?:[^']*\.)?([^'.]*)'>")
 _PATH = re.compile(r"passed to the function at path (.*?)\.$", re.MULTILINE)
 _NO_ARRAY = re.compile(r"Error interpreting argument to |Argument '.*is not a valid JAX type", re.S)
+_SAME_BUFFER = re.compile(r"Attempt to (?:donate|use) (?:the same|a) buffer.* Execute\(\)")
 _ARRAYS = (jax.Array, np.ndarray)
 
 
@@ -31,7 +33,28 @@ def explain(failure: Failure) -> Finding | None:
         return None if package_of(failure.step.callee) == "jax" else _non_array(failure)
     if isinstance(error, TypeError) and "JAX arrays are immutable" in message:
         return _immutable(failure)
-    return None
+    return _donated_twice(failure) if donates_twice(error) else None
+
+
+def donates_twice(error: BaseException) -> bool:
+    return isinstance(error, jax.errors.JaxRuntimeError) and bool(_SAME_BUFFER.search(str(error)))
+
+
+def _donated_twice(failure: Failure) -> Finding:
+    call = _call(failure)
+    paths: dict[int, list[str]] = {}
+    for path, leaf in leaves(call) if call else ():
+        if isinstance(leaf, jax.Array):
+            paths.setdefault(id(leaf), []).append(f"`{path}`")
+    pairs = [names for names in paths.values() if names[1:]]
+    subject = " and ".join(pairs[0][:2]) if len(pairs) == 1 else "Two of the call's arrays"
+    if pairs[1:]:
+        subject += f", such as {' and '.join(pairs[0][:2])},"
+    return failure.finding(
+        "donated-reuse",
+        f"{subject} are the same array, and a donated array can be given only once.",
+        "Make one of them a copy where it starts, with `jax.tree.map(jnp.copy, ...)`.",
+    )
 
 
 def _call(failure: Failure) -> JitCall | None:
@@ -125,6 +148,8 @@ def _non_array(failure: Failure) -> Finding:
             f"Make `{kind}` a pytree, to have its arrays traced: a `NamedTuple`, or a dataclass "
             "with `@jax.tree_util.register_dataclass`."
         )
+    elif call and path and _in_equinox_module(call, path):
+        fix = "Use `eqx.filter_jit` in place of `jax.jit`: it keeps what is no array static."
     elif not (call or said):
         fix = "Close over it, or bind it with `functools.partial`, before the transformation."
     elif path and (are_whole(call, [path]) if call else path.isidentifier()):
@@ -138,6 +163,12 @@ def _non_array(failure: Failure) -> Finding:
     message = f"{subject} is {what}, and JAX traces only arrays, numbers and pytrees of them."
     location = failure.step.location
     return failure.finding("non-array-argument", message, fix, location, defined_at(call))
+
+
+def _in_equinox_module(call: JitCall, path: str) -> bool:
+    holders = (value for name, value, _ in call.arguments() if name == wording.root(path) != path)
+    kinds = (kind for holder in holders for kind in type(holder).__mro__)
+    return any(kind.__module__.startswith("equinox.") for kind in kinds)
 
 
 def _immutable(failure: Failure) -> Finding:

@@ -1,14 +1,12 @@
 """Errors from code that needs a value where there is only a tracer."""
 
 import ast
-import sys
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxmagic._src.jax_compat import tracers
-from jaxmagic._src.measure.diagnosis import rewrites, syntax
+from jaxmagic._src.measure.diagnosis import rewrites, syntax, twins
 from jaxmagic._src.measure.diagnosis.dependence import Dependence, dependence
 from jaxmagic._src.measure.diagnosis.failure import Failure, Step
 from jaxmagic._src.measure.diagnosis.syntax import UNKNOWN, package_of, quote, reads
@@ -30,9 +28,11 @@ _ON_ARRAYS = {"max": "maximum", "min": "minimum", "any": "any", "all": "all", "s
 _SIZED = ("nonzero", "flatnonzero", "argwhere", "where", "unique", "setdiff1d", "union1d")
 _SIZE_OPTIONS = dict.fromkeys(_SIZED, "size") | {
     "bincount": "length",
+    "segment_sum": "num_segments",
     "repeat": "total_repeat_length",
 }
 _EACH_VALUE = " Each new value then compiles again."
+_WHILE = "Use `jax.lax.while_loop`, and start each variable with the shape that it ends with"
 _FROM_CONSTANTS = "Compute it with `np` or `math`, not `jnp`: those give plain numbers in a trace."
 
 
@@ -97,7 +97,7 @@ def _truth(failure: Failure) -> Finding:
     test = getattr(node, "test", node)
     subject = quote(test) if isinstance(test, ast.expr) else "the condition"
     if isinstance(node, ast.While):
-        advice = _with_code("Use `jax.lax.while_loop`", rewrites.loop(node, nodes))
+        advice = _with_code(_WHILE, rewrites.loop(node, nodes, step.evaluate))
         message = f"Python cannot tell when this loop ends: {subject} {found.clause()}."
         return failure.finding("tracer-loop", message, _or_static(found, advice, bool, int))
     message = f"Python cannot choose a branch: {subject} {found.clause()}."
@@ -105,7 +105,7 @@ def _truth(failure: Failure) -> Finding:
         return failure.finding("tracer-branch", message, f"{found.make_static()}.{_EACH_VALUE}")
     # Python stopped at the first traced part of the test, and would stop at the next.
     settled = _settles(found, test, step)
-    fix = _or_static(found, _branchless(nodes), *(bool, int) * settled)
+    fix = _or_static(found, _branchless(nodes, step), *(bool, int) * settled)
     if found.scalars(float) and settled:
         fix = fix.replace("Use ", f"{found.make_static()}, if it never changes. Otherwise use ", 1)
     return failure.finding("tracer-branch", message, fix)
@@ -130,18 +130,21 @@ def _is_test(parent: ast.AST, child: ast.AST) -> bool:
     return joins or getattr(parent, "test", None) is child
 
 
-def _branchless(nodes: list[ast.AST]) -> str:
+def _branchless(nodes: list[ast.AST], step: Step) -> str:
     node = nodes[-1]
     ending = node.body[-1] if isinstance(node, ast.If) else None
     if isinstance(node, ast.Assert) or isinstance(ending, ast.Raise):
         return "Return the value and check it outside the jit, or use `checkify.check`."
     if isinstance(ending, ast.Break):
         return "Make this test the condition of a `jax.lax.while_loop`, in place of the loop."
+    if code := rewrites.default(node, step.evaluate):
+        return _with_code("Use `jnp.where`", code)
     if isinstance(node, ast.BoolOp | ast.UnaryOp | ast.Compare) and (
         (joined := rewrites.condition(node)) != ast.unparse(node)
     ):
         return _with_code("Use `&`, `|` and `jnp.logical_not`, which work on arrays", joined)
-    code = rewrites.branch(node, nodes[-2]) if isinstance(node, ast.If | ast.IfExp) else None
+    if isinstance(node, ast.If | ast.IfExp):
+        code = rewrites.branch(node, nodes[-2], step.evaluate)
     advice = "Use `jnp.where`, which computes both sides, or `jax.lax.cond`, which runs one"
     return _with_code(advice, code)
 
@@ -173,7 +176,7 @@ def _range_around(step: Step) -> ast.Call | None:
 
 def _counted_loop(failure: Failure, counted: ast.Call) -> Finding:
     nodes, found = failure.step.nodes, dependence(failure)
-    code = rewrites.loop(nodes[nodes.index(counted) - 1], nodes)
+    code = rewrites.loop(nodes[nodes.index(counted) - 1], nodes, failure.step.evaluate)
     advice = "Use `jax.lax.fori_loop`, whose bounds may be traced (though not under `grad`)"
     message = f"Python cannot tell how often to loop: {quote(counted)} {found.clause()}."
     return failure.finding("tracer-loop", message, _or_static(found, _with_code(advice, code), int))
@@ -249,25 +252,6 @@ def _numpy_element(failure: Failure, target: ast.Subscript) -> Finding:
     return failure.finding("tracer-conversion", message, fix)
 
 
-def _in_jnp(step: Step, name: str) -> str | None:
-    """`jnp.linalg.norm` for NumPy's `linalg.norm`."""
-    for part in ("linalg", "fft"):
-        if getattr(getattr(np, part), name, None) is step.callee:
-            return f"jnp.{part}.{name}" if hasattr(getattr(jnp, part), name) else None
-    module = getattr(step.callee, "__module__", None) or ""
-    known = package_of(step.callee) in ("numpy", "math") and not module.startswith("numpy.random")
-    return f"jnp.{name}" if known and hasattr(jnp, name) else None
-
-
-def _in_jax_scipy(step: Step, name: str) -> str | None:
-    """`jax.scipy.special.erf` for SciPy's `erf`."""
-    for part in ("special", "linalg", "signal", "fft", "ndimage"):
-        theirs = getattr(sys.modules.get(f"scipy.{part}"), name, None)
-        if theirs is step.callee and hasattr(getattr(jax.scipy, part), name):
-            return f"jax.scipy.{part}.{name}"
-    return None
-
-
 def _unconverted(step: Step, found: Dependence) -> str:
     node, name, call = step.node, _called_name(step), step.call
     shown = any(
@@ -291,9 +275,8 @@ def _unconverted(step: Step, found: Dependence) -> str:
             ast.Subscript(ast.Name(f"jnp.asarray({ast.unparse(node.value)})"), node.slice)
         )
         return _with_code("Index a JAX array", None if isinstance(table, dict) else code)
-    if call and (twin := _in_jax_scipy(step, name) or _in_jnp(step, name)):
-        code = ast.unparse(ast.Call(ast.Name(twin), call.args, call.keywords))
-        return _with_code(f"Use `{twin}`", code)
+    if call and (twin := twins.twin(step.callee, name)):
+        return _with_code(f"Use `{twin}`", twins.twin_call(twin, step.callee, call))
     if name in ("float", "int", "complex", "round", "item", "tolist", "device_get"):
         cast = ", with `.astype(int)` for a whole number," if name == "int" else ""
         end = "the jit returns" if found.under == "jit" else "the outermost JAX call returns"

@@ -59,6 +59,8 @@ class Dependence:
         """How to make the arguments static, as a sentence with no full stop."""
         assert self.call
         paths = list(self.arguments)
+        if self.call.style != "equinox":
+            paths = list(dict.fromkeys(_whole_tuple(self.call, path) for path in paths))
         names, function = listed(paths), f"`{self.function}`"
         traced = any(map(tracers.is_tracer, self.arguments.values()))
         if self.call.style == "equinox" and traced and self.outer:
@@ -82,6 +84,15 @@ class Dependence:
 
 def listed(names: Sequence[str]) -> str:
     return wording.listed([f"`{name}`" for name in names])
+
+
+def _whole_tuple(call: JitCall, path: str) -> str:
+    """`shape` for `shape[0]`: a tuple of whole numbers is made static as it is."""
+    for name, value, _ in call.arguments():
+        numbers = isinstance(value, tuple) and all(isinstance(item, int) for item in value)
+        if numbers and wording.root(path) == name:
+            return name
+    return path
 
 
 def are_whole(call: JitCall, paths: Sequence[str]) -> bool:

@@ -2,9 +2,10 @@
 
 import ast
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxmagic._src.advice.source import FUNCTIONS
@@ -19,6 +20,8 @@ _REDUCTIONS = dict.fromkeys(("sum", "mean", "prod", "std", "var", "any", "all"),
 }
 
 text = ast.unparse
+# The value of an expression at the failure, where that can be read without running anything.
+Evaluate = Callable[[ast.AST], Any]
 
 
 def condition(node: ast.expr) -> str:
@@ -28,10 +31,31 @@ def condition(node: ast.expr) -> str:
             return (" & " if isinstance(op, ast.And) else " | ").join(map(_operand, values))
         case ast.UnaryOp(ast.Not(), operand):
             return f"jnp.logical_not({condition(operand)})"
+        case ast.Compare(left, [ast.In() | ast.NotIn() as op], [among]):
+            listed = ast.List(among.elts) if isinstance(among, ast.Set) else among
+            negation = "~" * isinstance(op, ast.NotIn)
+            numbers = isinstance(listed, ast.List | ast.Tuple) and _are_numbers(listed.elts)
+            if numbers:
+                return f"{negation}jnp.isin({text(left)}, jnp.array({text(listed)}))"
         case ast.Compare(left, ops, rights) if len(ops) > 1:
             pairs = zip([left, *rights], ops, rights, strict=False)
             return " & ".join(f"({text(ast.Compare(a, [op], [b]))})" for a, op, b in pairs)
     return text(node)
+
+
+def _are_numbers(items: Sequence[ast.expr]) -> bool:
+    constants = (item.value for item in items if isinstance(item, ast.Constant))
+    return all(isinstance(value, int | float) for value in constants)
+
+
+def default(node: ast.AST, evaluate: Evaluate) -> str | None:
+    """`scale or 1.0`, whose value is a number and not a truth."""
+    match node:
+        case ast.BoolOp(ast.Or(), [first, ast.Constant() | ast.Name() as other]):
+            value = evaluate(first)
+            if isinstance(value, jax.Array) and value.dtype != bool:
+                return f"jnp.where({text(first)}, {text(first)}, {text(other)})"
+    return None
 
 
 def _operand(node: ast.expr) -> str:
@@ -41,14 +65,19 @@ def _operand(node: ast.expr) -> str:
     return condition(node) if negated else f"jnp.bool_({text(node)})"
 
 
-def _choice(test: ast.expr, yes: ast.expr, no: ast.expr) -> str | None:
-    if any(isinstance(v, ast.Constant) and not isinstance(v.value, int | float) for v in (yes, no)):
+def _is_tree(node: ast.expr, evaluate: Evaluate) -> bool:
+    written = isinstance(node, ast.Tuple | ast.List | ast.Dict | ast.DictComp)
+    return written or not jax.tree_util.all_leaves([evaluate(node)])
+
+
+def _choice(test: ast.expr, yes: ast.expr, no: ast.expr, evaluate: Evaluate) -> str | None:
+    if not _are_numbers([yes, no]):
         return None
-    if any(
-        isinstance(value, ast.Tuple | ast.List | ast.Dict | ast.DictComp) for value in (yes, no)
-    ):
+    if _is_tree(yes, evaluate) or _is_tree(no, evaluate):
         return f"jax.lax.cond({condition(test)}, lambda: {text(yes)}, lambda: {text(no)})"
-    otherwise = _choice(no.test, no.body, no.orelse) if isinstance(no, ast.IfExp) else text(no)
+    otherwise: str | None = text(no)
+    if isinstance(no, ast.IfExp):
+        otherwise = _choice(no.test, no.body, no.orelse, evaluate)
     return otherwise and f"jnp.where({condition(test)}, {text(yes)}, {otherwise})"
 
 
@@ -76,9 +105,9 @@ def _always_returns(node: ast.stmt) -> bool:
     return isinstance(node, ast.Return)
 
 
-def branch(node: ast.AST, parent: ast.AST) -> str | None:
+def branch(node: ast.AST, parent: ast.AST, evaluate: Evaluate) -> str | None:
     if isinstance(node, ast.IfExp):
-        return _choice(node.test, node.body, node.orelse)
+        return _choice(node.test, node.body, node.orelse, evaluate)
     assert isinstance(node, ast.If)
     siblings = getattr(parent, "body", [])
     after = siblings[siblings.index(node) + 1 :] if node in siblings else []
@@ -86,7 +115,7 @@ def branch(node: ast.AST, parent: ast.AST) -> str | None:
     outcome = _outcome([node, *after] if returns else [node])
     if outcome is None or not isinstance(value := outcome[1], ast.IfExp):
         return None
-    choice = _choice(value.test, value.body, value.orelse)
+    choice = _choice(value.test, value.body, value.orelse, evaluate)
     return choice and outcome[0] + choice
 
 
@@ -118,10 +147,11 @@ def _loop_body(loop: ast.For | ast.While, names: Sequence[str], index: str = "")
     return f"def body({index}{'carry' if names[1:] else carry}):\n{textwrap.indent(body, '    ')}"
 
 
-def loop(node: ast.AST, around: Sequence[ast.AST]) -> str | None:
+def loop(node: ast.AST, around: Sequence[ast.AST], evaluate: Evaluate) -> str | None:
     """A `while`, or a `for` over a `range`, as a loop of `jax.lax`."""
     names = _carried(node, around) if isinstance(node, ast.For | ast.While) else []
-    if not names:
+    # An empty list is there to grow, and a carry cannot.
+    if not names or any(isinstance(v := evaluate(ast.Name(n)), list) and not v for n in names):
         return None
     carry = ", ".join(names)
     start = f"({carry})" if names[1:] else carry

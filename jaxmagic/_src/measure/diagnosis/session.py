@@ -134,11 +134,12 @@ def _explained(record: Diagnosis, error: Exception) -> Diagnosis:
 
 
 def _climbed(record: Diagnosis, error: Exception) -> Diagnosis:
+    from jaxmagic._src.measure.diagnosis.argument_errors import donates_twice
     from jaxmagic._src.measure.diagnosis.failure import Failure
     from jaxmagic._src.measure.diagnosis.ladder import climb
 
     codes = {finding.code for finding in record.findings} - {"recompile", "nan"}
-    if codes & {"leaked-tracer", "donated-reuse"}:
+    if codes & {"leaked-tracer", "donated-reuse"} and not donates_twice(error):
         return replace(record, unknown={**record.unknown, "breaks_at": _EARLIER})
     ladder = climb(Failure(error), explained=bool(codes - {"unhashable-static"}))
     if ladder is None:
