@@ -58,6 +58,12 @@ PASTES = {
     "comment": each_line(lambda n, line: f"# {line}"),
     "quote": each_line(lambda n, line: f"> {line}"),
     "timestamps": each_line(lambda n, line: f"2025-03-01 10:00:{n:02},{n * 7} INFO train: {line}"),
+    "docker compose": each_line(lambda n, line: f"trainer-1  | {line}"),
+    "a logger with pipes": each_line(lambda n, line: f"12:00:{n:02} | INFO | {line}"),
+    "a JSON log": lambda text: json.dumps({"level": "info", "message": text}),
+    "docker's own log": each_line(
+        lambda n, line: json.dumps({"log": f"{line}\n", "stream": "out"})
+    ),
     "rank": each_line(lambda n, line: f"[rank0]: {line}"),
     "colours": each_line(lambda n, line: f"\x1b[36m(Worker pid=41)\x1b[0m {line}"),
     "logged once": lambda text: "INFO:root:" + text,

@@ -161,6 +161,12 @@ def header_start(text: str) -> int | None:
     return found.start() if found else None
 
 
+def is_delimited(text: str) -> bool:
+    """Whether this is a header with more than space between its titles."""
+    found = _HEADER.search(text)
+    return bool(found and found["delimiter"])
+
+
 def from_header(text: str) -> Layout:
     """The layout under a header line that `header_start` accepts."""
     found = _HEADER.search(text)

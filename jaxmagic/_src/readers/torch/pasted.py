@@ -2,9 +2,11 @@
 
 import ast
 import codecs
+import json
 import re
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 # No row of a table comes near this, and matching a row takes time that grows with its length.
@@ -55,9 +57,13 @@ def clean_lines(text: str) -> list[TextLine]:
 
 
 def _unquoted(line: str) -> Iterator[str]:
-    """A line of an .ipynb file, or the repr of a whole table, holds its lines in a literal."""
+    """A line of an .ipynb file or a JSON log, or a table's repr, holds its lines in a literal."""
     value: object = None
-    if quoted := _QUOTED.fullmatch(line):
+    if line.startswith('{"') and "\\n" in line:
+        with suppress(ValueError, RecursionError):
+            texts = (item for item in json.loads(line).values() if isinstance(item, str))
+            value = next((text for text in texts if "\n" in text), None)
+    elif quoted := _QUOTED.fullmatch(line):
         # A Windows path in quotes has escapes that Python warns of.
         with warnings.catch_warnings(action="ignore"):
             try:

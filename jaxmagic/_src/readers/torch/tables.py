@@ -127,7 +127,11 @@ def _read(section: list[TextLine]) -> Table:
     start = layout.header_start(first.text)
     if layout.TITLE.search(first.text[:start]):
         return Table(problem=f"line {first.number}: the header does not start with `Name`")
-    prefix = _prefix_pattern(_prefix_of(section) if start is None else first.text[:start])
+    before = _prefix_of(section) if start is None else first.text[:start]
+    # A pipe is the edge of a Markdown row, or else the end of a prefix such as Docker's.
+    if layout.is_delimited(first.text):
+        before = before.rstrip().rstrip("|│,;")
+    prefix = _prefix_pattern(before)
     lines = [TextLine(number, prefix.sub("", text, count=1)) for number, text in section]
     try:
         if start is None:
@@ -168,7 +172,7 @@ def _prefix_of(section: list[TextLine]) -> str:
 
 def _prefix_pattern(prefix: str) -> re.Pattern[str]:
     """What precedes the header precedes the rows, but for times, counters and spacing."""
-    pieces = re.findall(r"\d+|\S", prefix.rstrip().rstrip("|│,;")[:400])
+    pieces = re.findall(r"\d+|\S", prefix[:400])
     body = r"\s*+".join(r"\d++" if piece.isdigit() else re.escape(piece) for piece in pieces)
     return re.compile(rf"^\s*+{body}" if pieces else "^")
 
