@@ -91,3 +91,21 @@ def test_small_constants_are_ordinary_and_middling_ones_a_note(advisor):
     assert advisor.watched("small(jnp.ones(2000))") == []
     found = advisor.watched("middling(jnp.ones(2000))")
     assert [f.severity for f in found] == ["note"] * (CAPTURE_SEVERITY == "warning")
+
+
+def test_a_cheap_op_on_a_small_constant_is_no_heavy_work_however_often_a_loop_runs_it(advisor):
+    advisor.define("""
+        seen = jnp.arange(2000.0)
+        f = jax.jit(lambda x: jax.lax.scan(lambda x, _: (x + (seen == 1), None), x, length=500)[0])
+    """)
+    assert advisor.watched("f(jnp.ones(2000))", CODE) == []
+
+
+def test_a_librarys_private_function_is_not_the_users_to_call(advisor):
+    advisor.define("""
+        source = "def fit(model, x):\\n  def _run(x): return model(x)\\n  return jax.jit(_run)(x)"
+        exec(compile(source, "/site-packages/sampler.py", "exec"))
+        data = jnp.ones((600, 500))
+    """)
+    (finding,) = advisor.watched("fit(lambda x: data @ x, jnp.ones(500))", CODE)
+    assert "Look for an option that makes it take `data`" in finding.fix

@@ -1,3 +1,5 @@
+from jaxmagic._src.model.profile import Profile
+
 CODE = "host-argument"
 
 
@@ -45,3 +47,11 @@ def test_a_transfer_that_is_a_small_part_of_the_time_is_a_note(advisor):
     assert finding.severity == "note"
     (finding,) = advisor.watched("f(batch)", warm_ns=200_000)
     assert (finding.severity, finding.cost_ns) == ("warning", 200_000)
+
+
+def test_the_estimate_leaves_room_for_the_waiting_that_was_measured(advisor):
+    advisor.define("f, batch = jax.jit(lambda x: x[0]), np.ones((2000, 2000))")
+    phases = {"dispatch": 250_000, "python": 50_000, "wait": 700_000}
+    profile = Profile(framework="jax", wall_ns=10**6, phases=phases, device_busy_ns=600_000)
+    (finding,) = advisor.watched("f(batch)", CODE, profile=profile)
+    assert finding.cost_ns == 400_000

@@ -72,6 +72,13 @@ LOOPS = {
         """,
         40,
     ),
+    "through reduce": (
+        """
+        from functools import reduce
+        f = jax.jit(lambda x: reduce(lambda h, row: jnp.tanh(h * row + 1) * h - 1, x, x[0]))  # here
+        """,
+        40,
+    ),
     "recursion": (
         """
         def descend(x, depth):
@@ -195,6 +202,11 @@ SILENT = {
                 x = jax.nn.gelu(x @ w)
             return x
         args = (jnp.ones(2), [jnp.ones((2, 2))] * 24)
+    """,
+    "a loop inside a library": """
+        source = "def solve(x):\\n  for _ in range(100): x = jax.lax.sin(x) * x + 1\\n  return x"
+        exec(compile(source, "/site-packages/solver.py", "exec"))
+        f, args = jax.jit(lambda x: solve(x)), (jnp.ones(2),)
     """,
     "a short loop with a long body": """
         @jax.jit

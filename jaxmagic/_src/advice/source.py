@@ -1,6 +1,6 @@
 """Puts a finding into the user's terms: the loop around a line, the line that made a variable.
 
-Whether there is a finding never depends on this, and each answer is empty without the source.
+The source can excuse a finding but never causes one, and each answer is harmless without it.
 """
 
 import ast
@@ -13,6 +13,7 @@ from jaxmagic._src.model.record import Location
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _LOOPS = (ast.For, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _AUTODIFF = re.compile(r"grad|[jv][jv]p|jac|hessian|pullback")
+_REPEATER = re.compile(r"\b(reduce|map|starmap|accumulate|sum|list|tuple)$")
 _ROUTINE = re.compile(r"linalg\.|scipy\.|lstsq|polyfit")
 
 
@@ -134,6 +135,12 @@ class Sources:
         """Whether a line calls `linalg` or `scipy`, whose functions may give several results."""
         calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
         return any(_ROUTINE.search(ast.unparse(callee)) for callee in calls)
+
+    def may_repeat(self, location: Location) -> bool:
+        """Whether a line loops through `reduce`, `map` or their kin, or has no source to tell."""
+        around = self._enclosing(location)
+        calls = (n.func for n in around if isinstance(n, ast.Call))
+        return not around[1:] or any(_REPEATER.search(ast.unparse(callee)) for callee in calls)
 
     def is_one_call(self, location: Location) -> bool:
         """Whether a line is all of its cell, and calls one function once."""

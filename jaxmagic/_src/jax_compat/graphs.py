@@ -146,6 +146,7 @@ class _Builder:
                 checkpointed,
                 from_cond,
                 values,
+                outer.trips,
             )
         )
         if equation.effects:

@@ -48,6 +48,8 @@ class Node(NamedTuple):
     from_cond: bool = False
     # Its scalar operands and settings. Filled in only where two traces are to be compared.
     values: tuple[object, ...] = ()
+    # How often the loops around it run it, which `work` includes.
+    trips: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)

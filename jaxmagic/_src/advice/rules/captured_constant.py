@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from jaxmagic._src.advice import wording
 from jaxmagic._src.advice.evidence import Evidence
-from jaxmagic._src.advice.graph import ancestors, heaviest_lines, needed, work
+from jaxmagic._src.advice.graph import ancestors, heaviest_lines, needed
 from jaxmagic._src.model import units
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import Constant, Graph, ProgramSummary
@@ -47,11 +47,10 @@ def _judge(
     graph = program.graph
     known = _known_while_compiling(graph, constants, live)
     elements = sum(graph.nodes[constant.node].type.size for constant in constants)
-    heaviest = max(known, key=lambda index: graph.nodes[index].work, default=None)
-    if heaviest is not None and work(graph, [heaviest]) < max(
-        _HEAVY_WORK, _HEAVY_PASSES * elements
-    ):
-        heaviest = None
+    # A cheap op in a loop is no heavy work: as an argument, the array would be read as often.
+    least = max(_HEAVY_WORK, _HEAVY_PASSES * elements)
+    heavy = (i for i in known if graph.nodes[i].work >= least * graph.nodes[i].trips)
+    heaviest = max(heavy, key=lambda index: graph.nodes[index].work, default=None)
     nbytes = sum(graph.nodes[constant.node].type.nbytes for constant in constants)
     serious = nbytes >= _LARGE_BYTES or heaviest is not None
     named = any(constant.variable for constant in constants)
@@ -72,7 +71,7 @@ def _judge(
         message=f"`{program.name}` captures {wording.listed(shown)}{several}. "
         + (_EMBEDDED if program.embeds_constants else _HOISTED)
         + _what_was_folded(evidence, program, heaviest),
-        fix=f"Pass {wording.listed(list(roots)) or 'it'} to `{program.name}` as an argument."
+        fix=_fix(program, wording.listed(list(roots)) or "it")
         + (" Work that needs doing only once belongs outside the function." * bool(sources)),
         locations=wording.places(
             heaviest_lines(graph, [] if heaviest is None else [heaviest]),
@@ -80,6 +79,15 @@ def _judge(
             evidence.definition(program),
         )[:2],
     )
+
+
+def _fix(program: ProgramSummary, arrays: str) -> str:
+    if program.definition is None and program.name.startswith("_") and not program.builtin:
+        return (
+            f"`{program.name}` is a library's own. Look for an option that makes it take {arrays} "
+            "as an argument."
+        )
+    return f"Pass {arrays} to `{program.name}` as an argument."
 
 
 def _what_was_folded(evidence: Evidence, program: ProgramSummary, heaviest: int | None) -> str:

@@ -29,6 +29,14 @@ def _is_cast(argument: HostArgument) -> bool:
     return argument.type.dtype != argument.device_dtype
 
 
+def _room_ns(evidence: Evidence, run_ns: int) -> int:
+    """The most that transfers can have taken: they keep Python busy, or the device idle."""
+    profile = evidence.profile
+    if profile is None or profile.phases is None:
+        return run_ns
+    return run_ns - min(profile.phases.get("wait", 0), profile.device_busy_ns or 0)
+
+
 def _arrays(
     evidence: Evidence, program: ProgramSummary, arrays: list[HostArgument]
 ) -> Iterator[Finding]:
@@ -38,7 +46,8 @@ def _arrays(
     large = sum(argument.type.nbytes for argument in arrays) >= _LARGE_BYTES
     cost_ns, price = None, ""
     if run_ns:
-        cost_ns = min(calls * sum(argument.transfer_ns or 0 for argument in arrays), run_ns)
+        cost_ns = calls * sum(argument.transfer_ns or 0 for argument in arrays)
+        cost_ns = min(cost_ns, _room_ns(evidence, run_ns))
         outweighs = evidence.profile is not None and cost_ns >= compute_ns(evidence.ops(program))
         least_share = _LEAST_SHARE_IF_ABOVE_COMPUTE if outweighs else _LEAST_SHARE
         warn, note = cost_ns >= max(_LEAST_NS, least_share * run_ns), large and cast is not None

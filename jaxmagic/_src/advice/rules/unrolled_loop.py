@@ -35,13 +35,16 @@ class _Loop(NamedTuple):
     # For each equation of the body, the nodes that are its copies.
     repeats: list[list[int]]
     kind: str = "loop"
+    # Whether it is inside a library, where the user cannot rewrite it.
+    foreign: bool = False
 
 
 def findings(evidence: Evidence) -> Iterator[Finding]:
     for program in evidence.programs:
         if len(program.graph.nodes) >= _FEWEST_EQUATIONS:
             for loop in [*_recursion(program.graph)] or _loops(program.graph, evidence.code):
-                if fix := _fix(program.graph, loop):
+                fix = _fix(program.graph, loop)
+                if fix and (fix == _STACK or not loop.foreign):
                     yield _finding(evidence, program, loop, fix)
 
 
@@ -53,18 +56,22 @@ def _loops(graph: Graph, code: Sources) -> Iterator[_Loop]:
             by_origin.setdefault((node.site, node.primitive, node.role), []).append(index)
     repeats: dict[Location, list[list[int]]] = {}
     counts: dict[Location, dict[tuple[bool, int], list[int]]] = {}
+    own: set[Location] = set()
     for copies in by_origin.values():
         if len(copies) >= _FEWEST_COPIES:
             node = graph.nodes[copies[0]]
             stack = graph.stacks[node.stack]
             around = [loop for frame in stack for loop in code.loops_around(frame)]
             line = around[0] if around else stack[0]
+            if around or any(map(code.may_repeat, stack)):
+                own.add(line)
             repeats.setdefault(line, []).append(copies)
             depth = node.role == "backward", len(wording.places(around))
             counts.setdefault(line, {}).setdefault(depth, []).append(len(copies))
     for line, by_depth in counts.items():
         # One operation may make the same primitive twice, as its derivative does.
-        yield _Loop(line, min(multimode(by_depth[min(by_depth)])), repeats[line])
+        iterations = min(multimode(by_depth[min(by_depth)]))
+        yield _Loop(line, iterations, repeats[line], foreign=line not in own)
 
 
 def _recursion(graph: Graph) -> Iterator[_Loop]:
