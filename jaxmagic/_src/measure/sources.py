@@ -42,6 +42,9 @@ def is_user_file(file: str) -> bool:
         return file.startswith(("<ipython-input", "<stdin>", "<python-input", "<timed ")) or (
             file in linecache.cache and not file.startswith(("<string>", "<frozen"))
         )
+    # Cython makes up frames, with paths relative to wherever it was built.
+    if file.endswith((".pyx", ".pxd", ".pxi")):
+        return False
     return bool(file) and not (file.startswith(_library_folders()) or _PACKAGE_FOLDER.search(file))
 
 

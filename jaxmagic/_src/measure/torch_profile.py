@@ -19,6 +19,7 @@ import numpy as np
 
 from jaxmagic._src.measure import sources, torch_objects
 from jaxmagic._src.measure.capture import Capture
+from jaxmagic._src.measure.torch_devices import synchronize
 from jaxmagic._src.measure.torch_lines import LineFollower
 from jaxmagic._src.model import units
 from jaxmagic._src.model.errors import Error
@@ -46,16 +47,6 @@ class _Times:
     before_ns: int = 0
     begin_ns: int = 0
     end_ns: int = 0
-
-
-def synchronize() -> None:
-    """Wait for the work that torch has launched on accelerators. Starts none of them."""
-    torch = sys.modules.get("torch")
-    for device in (getattr(torch, name, None) for name in ("cuda", "xpu")):
-        if device is not None and device.is_initialized():
-            device.synchronize()
-    if torch and torch.backends.mps.is_available():
-        torch.mps.synchronize()
 
 
 def check_idle() -> None:

@@ -31,8 +31,9 @@ class Traced:
 class Diagnosis(Record):
     """`stack` holds the user's frames of the error, outermost first.
 
-    `breaks_at` is the first rung of `ladder` that fails, and `call` the function that climbed it.
-    `has_nan` says whether a NaN reached the result, and is None unless that was asked.
+    `breaks_at` is "run" if that rung of `ladder` fails, and otherwise the first that does. `call`
+    is the function that climbed it. `has_nan` says whether a NaN reached the result, and is None
+    unless that was asked.
     """
 
     kind: ClassVar[str] = "diagnosis"

@@ -140,9 +140,6 @@ class Failure:
 def _steps(error: BaseException) -> Iterator[Step]:
     for entry in sources.entries(error.__traceback__):
         code = entry.tb_frame.f_code
-        # Cython makes up frames for a compiled library, with paths that look like the user's.
-        if code.co_filename.endswith((".pyx", ".pxd", ".pxi")):
-            continue
         if location := sources.locate(code.co_filename, entry.tb_lineno or 0, code.co_qualname):
             yield Step(entry.tb_frame, entry.tb_lasti, location)
 

@@ -6,7 +6,6 @@ look where the output of its last program goes, and block on that one array.
 
 import operator
 import statistics
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from jaxmagic._src.jax_compat import backends
-from jaxmagic._src.measure import references
+from jaxmagic._src.measure import references, torch_devices
 from jaxmagic._src.measure.snapshot import Snapshot
 
 Wait = Callable[[Any], object]
@@ -51,11 +50,6 @@ def _places(value: Any, steps: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
             yield from _places(item, (*steps, operator.itemgetter(key)))
 
 
-def _cuda_wait() -> Callable[[], object] | None:
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return cuda.synchronize if cuda and cuda.is_initialized() else None
-
-
 def _arrays(value: Any) -> None:
     for _, array in islice(_places(value), _MOST_PLACES):
         if not array.is_deleted():
@@ -69,8 +63,7 @@ def everything(value: object) -> None:
         from jaxmagic._src.jax_compat import fence
 
         fence.wait()
-    if wait := _cuda_wait():
-        wait()
+    torch_devices.synchronize()
 
 
 def _one_device(devices: frozenset[Any]) -> Wait | None:
@@ -182,7 +175,7 @@ def _blocking(steps: Sequence[Callable[[Any], Any]]) -> Waiter:
 
 def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Waiter:
     """How to wait for a warm statement that takes about `call_ns`. It may call `run` twice."""
-    if not backends.started() and not _cuda_wait():
+    if not backends.started() and not torch_devices.in_use():
         return Waiter(_nothing)
     careful = Waiter(everything, _idle_ns(everything))
     if call_ns > _NEGLIGIBLE * careful.overhead_ns or not backends.started():
@@ -191,7 +184,7 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
     if not probe.complete or len(probe.devices) > 1:
         return careful
     if not probe.devices:
-        if _cuda_wait():
+        if torch_devices.in_use():
             return careful
         # No program was seen, which leaves transfers and, on some versions of JAX, `pmap`.
         if references.is_array_type(type(probe.value)):
@@ -201,7 +194,7 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
         stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
         unseen = snapshot.reach.compiled or snapshot.reach.pmapped
         return careful if stored or unseen else Waiter(_nothing)
-    if _cuda_wait() or (snapshot.reach.compiled and not probe.saw_compiled):
+    if torch_devices.in_use() or (snapshot.reach.compiled and not probe.saw_compiled):
         return careful
     steps = _route(probe, snapshot)
     if steps is not None and _still_ends(steps, _Probe(run)):
