@@ -3,11 +3,10 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import cached_property
 
 from jaxmagic._src.readers.hlo_text import Frame
-from jaxmagic._src.readers.wire import Message
+from jaxmagic._src.readers.wire import Data, Message
 
 # In the order of XLA's PrimitiveType.
 _TYPE_NAMES = (
@@ -21,17 +20,31 @@ _SHOWN_SHAPES = 4
 _MAX_DEPTH = 50
 # Newer XLA puts the computation's id in the upper half of an instruction's.
 _LOCAL_ID = 0xFFFFFFFF
+_NAME_TAG, _OPCODE_TAG = 0x0A, 0x12
 _RUNS_ITS_CALLS = ("while", "conditional", "call", "async-start")
 
 
-@dataclass(eq=False)
-class Instruction:
-    """Only the name and links are read up front, since most instructions never show."""
+def _name_and_opcode(data: Data) -> tuple[str, str]:
+    """XLA writes these two fields first, so the rest can stay unread."""
+    if len(data) > 2 and data[0] == _NAME_TAG and data[1] < 0x80:
+        at = 2 + data[1]
+        if at + 1 < len(data) and data[at] == _OPCODE_TAG and data[at + 1] < 0x80:
+            opcode = data[at + 2 : at + 2 + data[at + 1]]
+            return str(data[2:at], "utf-8", "replace"), str(opcode, "utf-8", "replace")
+    whole = Message(data)
+    return whole.text(1), whole.text(2)
 
-    name: str
-    opcode: str
-    proto: Message = field(repr=False)
-    computation: "Computation" = field(repr=False)
+
+class Instruction:
+    """Only the name and opcode are read up front, since most instructions never show."""
+
+    def __init__(self, encoded: Data, computation: "Computation") -> None:
+        self.encoded, self.computation = encoded, computation
+        self.name, self.opcode = _name_and_opcode(encoded)
+
+    @cached_property
+    def proto(self) -> Message:
+        return Message(self.encoded)
 
     @cached_property
     def metadata(self) -> Message:
@@ -47,7 +60,7 @@ class Instruction:
 
     @cached_property
     def operands(self) -> list["Instruction"]:
-        known = self.computation.instructions
+        known = self.computation.by_id
         ids = (each & _LOCAL_ID for each in self.proto.integers(36))
         return [known[each] for each in ids if each in known]
 
@@ -113,16 +126,17 @@ class Computation:
         self.caller: Instruction | None = None
 
     @cached_property
-    def instructions(self) -> dict[int, Instruction]:
-        return {
-            each.integer(35) & _LOCAL_ID: Instruction(each.text(1), each.text(2), each, self)
-            for each in map(Message, self.encoded)
-        }
+    def instructions(self) -> list[Instruction]:
+        return [Instruction(each, self) for each in self.encoded]
+
+    @cached_property
+    def by_id(self) -> dict[int, Instruction]:
+        return {each.proto.integer(35) & _LOCAL_ID: each for each in self.instructions}
 
     @cached_property
     def users(self) -> dict[Instruction, list[Instruction]]:
         found: dict[Instruction, list[Instruction]] = {}
-        for instruction in self.instructions.values():
+        for instruction in self.instructions:
             for operand in instruction.operands:
                 found.setdefault(operand, []).append(instruction)
         return found
@@ -158,7 +172,7 @@ class HloModule:
         pending = [entry] if entry else list(self.computations.values())[-1:]
         seen, found = set(pending), {}
         while pending:
-            for instruction in pending.pop().instructions.values():
+            for instruction in pending.pop().instructions:
                 found[instruction.name] = instruction
                 if instruction.opcode in _RUNS_ITS_CALLS:
                     for called in self._called(instruction):
@@ -169,12 +183,11 @@ class HloModule:
         return found
 
     def mentioning(self, text: str) -> Iterator[Instruction]:
-        """The instructions with `text` in their metadata. Computations with none stay undecoded."""
+        """The instructions with `text` anywhere in them. The others stay undecoded."""
         found_in = re.compile(re.escape(text.encode())).search
         for computation in self.computations.values():
             if any(map(found_in, computation.encoded)):
-                instructions = computation.instructions.values()
-                yield from (each for each in instructions if found_in(each.proto.chunk(7)))
+                yield from (each for each in computation.instructions if found_in(each.encoded))
 
     def inside(self, instruction: Instruction) -> list[Instruction]:
         """What a fusion or call holds, through any nested ones."""
@@ -184,7 +197,7 @@ class HloModule:
             for called in self._called(pending.pop()):
                 if called not in seen:
                     seen.add(called)
-                    for each in called.instructions.values():
+                    for each in called.instructions:
                         if each.opcode in ("fusion", "call", "while", "conditional"):
                             pending.append(each)
                         if each.opcode not in ("fusion", "call"):

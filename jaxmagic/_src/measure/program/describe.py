@@ -118,7 +118,7 @@ class _Describer:
         return {
             instruction.name: tuple(Frame(*frame) for frame in module.stack(instruction))
             for computation in module.computations.values()
-            for instruction in computation.instructions.values()
+            for instruction in computation.instructions
         }
 
     def _add_rows(

@@ -120,7 +120,7 @@ class Frames:
         return moved.stack(_primitive(stated.op_name), stack) if moved else stack
 
     def _everything(self) -> Iterator[Instruction]:
-        return (i for each in self._hlo.computations.values() for i in each.instructions.values())
+        return (i for each in self._hlo.computations.values() for i in each.instructions)
 
     def _as_stated(self, instruction: Instruction) -> Origin:
         stack, op_name = self._hlo.stack(instruction), instruction.op_name
