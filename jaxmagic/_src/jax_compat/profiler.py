@@ -4,6 +4,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -92,13 +93,22 @@ def _start_private(stack: ExitStack, session_class: Any) -> Callable[[], list[by
     return lambda: [session.stop()]
 
 
+def _beside(background: Callable[[], None], foreground: Callable[[], None]) -> None:
+    with ThreadPoolExecutor(1, thread_name_prefix="jaxmagic") as pool:
+        done = pool.submit(background)
+        foreground()
+        done.result()
+
+
 @contextmanager
 def tracing(
     guard: Callable[[Callable[[], None]], AbstractContextManager[object]] = nullcontext,
+    meanwhile: Callable[[], None] | None = None,
 ) -> Iterator[list[bytes]]:
     """Trace a block, after `check_free`. The list then holds the serialised XSpace.
 
     The block runs inside `guard`, which gets a function that ends the trace early from any thread.
+    XLA is slow to collect a trace and needs no GIL for it, so `meanwhile` runs beside that.
     """
     result: list[bytes] = []
     session_class, lock = _SESSION.get(), threading.Lock()
@@ -111,6 +121,8 @@ def tracing(
                     result.extend(running.pop()())
 
         stack.callback(stop)
+        if meanwhile:
+            stack.callback(_beside, stop, meanwhile)
         stack.callback(time.sleep, _SETTLE_SECONDS)
         stack.enter_context(guard(stop))
         yield result

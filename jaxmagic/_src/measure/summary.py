@@ -14,7 +14,7 @@ from jaxmagic._src.jax_compat.allocation import allocator_stats
 from jaxmagic._src.jax_compat.dispatch import ProgramCall
 from jaxmagic._src.measure import sources
 from jaxmagic._src.measure.summaries.changes import changes
-from jaxmagic._src.measure.summaries.program import Summariser
+from jaxmagic._src.measure.summaries.program import Summariser, with_transfer_times
 from jaxmagic._src.measure.summaries.sampler import Sampler
 from jaxmagic._src.measure.summaries.sighting import Sighting, sight
 from jaxmagic._src.model.compiles import Compile
@@ -22,6 +22,7 @@ from jaxmagic._src.model.guard import optional
 from jaxmagic._src.model.profile import Profile
 from jaxmagic._src.model.record import Finding
 from jaxmagic._src.model.summary import Change, ProgramSummary
+from jaxmagic._src.readers.garbage import collections_paused
 
 # A function that compiles on every call would otherwise be studied on every call.
 _MOST_PER_FUNCTION = 8
@@ -48,6 +49,8 @@ class ProgramWatch:
 
     def __init__(self) -> None:
         self._cached, self._retraced = _Sightings(), _Sightings()
+        self._summaries: list[ProgramSummary | None] = []
+        self._files: dict[str, None] = {}
         self._notes: list[Finding] = []
         self._sampler = Sampler()
 
@@ -65,6 +68,15 @@ class ProgramWatch:
         with optional("what a program was given", self._notes):
             self._retraced.add(call)
 
+    @collections_paused()
+    def study(self) -> None:
+        """Do the part of `findings` that times nothing, so that other work may run beside it."""
+        for sighting in self._cached.found[len(self._summaries) :]:
+            summary = None
+            with optional(f"what to change in `{sighting.name}`", self._notes):
+                summary = Summariser(sighting, self._files).summary()
+            self._summaries.append(summary)
+
     def findings(
         self,
         profile: Profile | None = None,
@@ -80,14 +92,17 @@ class ProgramWatch:
             compiles: the statement's compiles, where there is no profile.
             results_differ: whether the statement gave other results without jit.
         """
+        self.study()
         cached, retraced, found = self._cached.found, self._retraced.found, self._notes
         self._cached, self._retraced, self._notes = _Sightings(), _Sightings(), []
-        files = _cells()
+        summaries, files = self._summaries, _cells() | self._files
+        self._summaries, self._files = [], {}
         timed = profile is not None or warm_ns is not None
         programs: list[ProgramSummary] = []
-        for sighting in cached:
-            with optional(f"what to change in `{sighting.name}`", found):
-                programs.append(Summariser(sighting, files).summary(timed=timed))
+        for sighting, summary in zip(cached, summaries, strict=True):
+            if summary is not None:
+                with optional(f"what to change in `{sighting.name}`", found):
+                    programs.append(with_transfer_times(summary, sighting) if timed else summary)
         sampler, self._sampler = self._sampler, Sampler()
         sampled = sampler.stacks(files)
         code = Sources(sources.texts(files))

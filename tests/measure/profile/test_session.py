@@ -12,6 +12,7 @@ import pytest
 import jaxmagic
 from jaxmagic._src.measure.profile import notes
 from jaxmagic._src.measure.profile.line_tracing import Tracing
+from jaxmagic._src.measure.summaries.program import Summariser
 from jaxmagic._src.model.profile import Op, Profile
 from jaxmagic._src.model.record import Environment
 from tests.support.programs import in_fresh_process, program
@@ -394,3 +395,21 @@ def test_lines_are_right_after_a_persistent_cache_hit(tmp_path):
     outputs = [in_fresh_process(script.format(padding=p), tmp_path) for p in ("", "\n" * 3)]
     assert outputs == [f"{hit} return jnp.sin(a @ a) True\n" for hit in (False, True)]
     assert not list(tmp_path.glob("cache/*jaxmagic*"))
+
+
+def test_an_interrupt_while_the_trace_is_collected_leaves_a_report_and_no_thread(warm, monkeypatch):
+    summary, calls = Summariser.summary, []
+
+    def interrupted_once(self):
+        calls.append(self.sighting.name)
+        if len(calls) == 1:
+            raise KeyboardInterrupt
+        return summary(self)
+
+    monkeypatch.setattr(Summariser, "summary", interrupted_once)
+    threads = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt), jaxmagic.profile():
+        warm.ns["heavy"](warm.ns["a"])
+    assert calls == ["heavy", "heavy"] and matmuls(jaxmagic.last()) == 1
+    assert set(threading.enumerate()) <= threads
+    assert matmuls(warm.report("%jaxprof -q heavy(a);")) == 1

@@ -69,7 +69,8 @@ def _observing(seen: Observed, frame: FrameType | None) -> Iterator[None]:
     __tracebackhide__ = True
     with ExitStack() as stack:
         say = stack.enter_context(progress())
-        seen.xspace = stack.enter_context(profiler.tracing(partial(_guarding, seen, say)))
+        guard = partial(_guarding, seen, say)
+        seen.xspace = stack.enter_context(profiler.tracing(guard, meanwhile=seen.watch.study))
         seen.compiles = stack.enter_context(recorder.recording())
         seen.clock_readings = mark_clock()
         stack.enter_context(seen.log.listening())

@@ -1,6 +1,7 @@
 """Makes the summary of one program, after the run that was measured."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -54,7 +55,7 @@ class Summariser:
         pairs = zip(arrays, types, strict=True)
         return self._names([variables.original(*pair, self.variables) for pair in pairs])
 
-    def summary(self, *, timed: bool) -> ProgramSummary:
+    def summary(self) -> ProgramSummary:
         sighting, compiled = self.sighting, self._compiled
         definition = origins.definition_of(sighting.debug_info)
         constants = self._constants()
@@ -70,7 +71,7 @@ class Summariser:
             graph=self.graph,
             constants=constants,
             embeds_constants=embedded,
-            host_arguments=(*self._host_arrays(timed), *self._host_numbers()),
+            host_arguments=(*self._host_arrays(), *self._host_numbers()),
             replaced=self._replaced(),
             compiled=compiled is not None,
             temp_bytes=compiled.temp_bytes() if compiled and self._saves_much() else None,
@@ -99,7 +100,7 @@ class Summariser:
             for node, name in zip(nodes, self.constant_names(nodes), strict=True)
         )
 
-    def _host_arrays(self, timed: bool) -> list[HostArgument]:
+    def _host_arrays(self) -> list[HostArgument]:
         arguments = [argument for argument in self.sighting.large if argument.on_host]
         names = self._names([argument.value() for argument in arguments])
         return [
@@ -108,7 +109,6 @@ class Summariser:
                 variable=name,
                 type=argument.type,
                 device_dtype=self.graph.nodes[argument.index].type.dtype,
-                transfer_ns=transfer_ns(argument) if timed else None,
             )
             for argument, name in zip(arguments, names, strict=True)
         ]
@@ -154,3 +154,12 @@ class Summariser:
                 free[argument.type] -= 1
                 matched.append(argument)
         return tuple(matched)
+
+
+def with_transfer_times(summary: ProgramSummary, sighting: Sighting) -> ProgramSummary:
+    arrays = (argument for argument in sighting.large if argument.on_host)
+    arguments = (
+        each if each.scalars else replace(each, transfer_ns=transfer_ns(next(arrays)))
+        for each in summary.host_arguments
+    )
+    return replace(summary, host_arguments=tuple(arguments))
