@@ -139,38 +139,50 @@ class _Probe:
         return any(backing(array) is backing(output) for output in self.last)
 
 
-def _follow(steps: Sequence[Callable[[Any], Any]], value: Any) -> Any:
-    for step in steps:
-        value = step(value)
-    return value
+@dataclass(frozen=True)
+class _Route:
+    """Leads to an array, from the statement's value or else from the place that `read` reads."""
+
+    read: Callable[[], Any] | None
+    steps: tuple[Callable[[Any], Any], ...]
+
+    def follow(self, value: Any) -> Any:
+        if self.read:
+            value = self.read()
+        for step in self.steps:
+            value = step(value)
+        return value
+
+    def waiter(self, value: Any) -> Waiter:
+        """Each Python call on the way adds 1.5% to the quickest statements, so there are few."""
+        read = self.read
+        match self.steps:
+            case () if read:
+                return Waiter(lambda _: read().block_until_ready())
+            case ():
+                return Waiter(type(value).block_until_ready)
+            case (step,) if not read:
+                return Waiter(lambda value: step(value).block_until_ready())
+        return Waiter(lambda value: self.follow(value).block_until_ready())
 
 
-def _route(probe: _Probe, snapshot: Snapshot) -> tuple[Any, ...] | None:
-    """The getters that lead from the statement's value to an output of its last program."""
+def _route(probe: _Probe, snapshot: Snapshot) -> _Route | None:
+    """The way to an output of the statement's last program."""
     for steps, array in _places(probe.value):
         if probe.ends(array):
-            return steps
+            return _Route(None, steps)
     for change in islice(snapshot.changes(), _MOST_PLACES):
         for steps, array in _places(change.read()):
             if probe.ends(array):
-                return (lambda value, read=change.read: read(), *steps)
+                return _Route(change.read, steps)
     return None
 
 
-def _still_ends(steps: Sequence[Any], probe: _Probe) -> bool:
+def _still_ends(route: _Route, probe: _Probe) -> bool:
     try:
-        return probe.ends(_follow(steps, probe.value))
+        return probe.ends(route.follow(probe.value))
     except ANOTHER_BRANCH:
         return False
-
-
-def _blocking(steps: Sequence[Callable[[Any], Any]]) -> Waiter:
-    if not steps:
-        return Waiter(lambda value: value.block_until_ready())
-    if len(steps) == 1:
-        (step,) = steps
-        return Waiter(lambda value: step(value).block_until_ready())
-    return Waiter(lambda value: _follow(steps, value).block_until_ready())
 
 
 def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Waiter:
@@ -188,7 +200,7 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
             return careful
         # No program was seen, which leaves transfers and, on some versions of JAX, `pmap`.
         if references.is_array_type(type(probe.value)):
-            return _blocking(())
+            return _Route(None, ()).waiter(probe.value)
         if any(True for _ in _places(probe.value)):
             return Waiter(_arrays)
         stored = any(True for change in snapshot.changes() for _ in _places(change.read()))
@@ -196,9 +208,9 @@ def choose(run: Callable[[], object], snapshot: Snapshot, call_ns: float) -> Wai
         return careful if stored or unseen else Waiter(_nothing)
     if torch_devices.in_use() or (snapshot.reach.compiled and not probe.saw_compiled):
         return careful
-    steps = _route(probe, snapshot)
-    if steps is not None and _still_ends(steps, _Probe(run)):
-        return _blocking(steps)
+    route = _route(probe, snapshot)
+    if route and _still_ends(route, _Probe(run)):
+        return route.waiter(probe.value)
     if probe.waited:
         return Waiter(_nothing)
     narrow = None if snapshot.reach.pmapped else _one_device(*probe.devices)
