@@ -41,7 +41,7 @@ def _cold(cell: str) -> float:
 def _against_hand() -> Ratio:
     arguments = "(model, optimizer, batch)"
     cells = f"%hlo train_step{arguments}", f"compiled = train_step.lower{arguments}.compile()"
-    samples = [list(map(_cold, cells)) for _ in range(3)]
+    samples = [list(map(_cold, cells)) for _ in range(9)]
     ours, hand = map(statistics.median, zip(*samples, strict=True))
     name = "cold %hlo of nnx_transformer against lower().compile()"
     return Ratio(name, ours / hand, high=1.25, detail=f"{ours:.2f} s, {hand:.2f} s")

@@ -67,7 +67,7 @@ def overhead(shell: Shell) -> Iterator[Ratio]:
     inside = statistics.median(walls)
     detail = f"{inside:.2f} s against {bare:.2f} s"
     yield Ratio("20 transformer steps inside %%jaxprof", inside / bare, high=1.15, detail=detail)
-    whole, traced = interleaved(magic, default_trace, rounds=5)
+    whole, traced = interleaved(magic, default_trace, rounds=11)
     detail = f"{whole:.2f} s against {traced:.2f} s"
     yield Ratio(
         "the whole magic over jax.profiler.trace", whole / traced, high=1 / 3, detail=detail

@@ -85,7 +85,7 @@ def small() -> Iterator[Ratio]:
         value, detail = against(
             partial(warm_ns, shell, statement, mode),
             partial(by_hand, lambda f=function: f(params, x).block_until_ready(), 0.1),
-            rounds=15,
+            rounds=45,
         )
         yield Ratio(f"`{statement}`: {mode} time / hand-written", value, 0.9, 1.1, detail)
 
