@@ -9,13 +9,11 @@ from tests.support.kernel import Kernel
 
 SETUP = """
 %xmode Plain
-import gc, os, signal, sys, tempfile, threading, tracemalloc
+import gc, linecache, os, signal, sys, tempfile, threading, tracemalloc
 import jax, jax.numpy as jnp, numpy as np
 from jaxmagic._src.jax_compat.private import Private
 
-@jax.jit(donate_argnums=0)
-def update(w):
-    return w * 1.0
+update = jax.jit(lambda w: w * 1.0, donate_argnums=0)
 @jax.jit
 def f(x):
     return jnp.tanh(x @ x)
@@ -33,6 +31,12 @@ def hooks():
     names = [each for each in gc.get_objects() if type(each) is Private]
     values = {name.paths[0]: name.get() for name in names if name.exists()}
     return {path: repr(getattr(v, "fget", v)).split(" at ")[0] for path, v in values.items()}
+
+def blocks():
+    # Tracebacks cache the text of whichever libraries' files the interrupts happened to land in.
+    for name in [name for name in linecache.cache if os.path.isfile(name)]:
+        del linecache.cache[name]
+    return sys.getallocatedblocks()
 
 def state():
     gc.collect()
@@ -116,12 +120,12 @@ def test_five_hundred_magics_leave_nothing_behind(tmp_path):
                 assert reply.status == errors[cell], cell + reply.traceback
             if count % 250 == 0:
                 assert state(kernel) == before
-                objects.append(kernel.evaluate("sys.getallocatedblocks()"))
+                objects.append(kernel.evaluate("blocks()"))
     finally:
         kernel.close()
     assert interrupts > 20
     # IPython itself keeps the text of each cell.
-    assert objects[1] < objects[0] * 1.03
+    assert objects[1] < objects[0] * 1.02
 
 
 USES = [
