@@ -21,6 +21,7 @@ from jaxmagic._src.measure.program.collector import Collector
 from jaxmagic._src.measure.snapshot import Snapshot
 from jaxmagic._src.measure.summary import ProgramWatch
 from jaxmagic._src.model.record import Finding
+from jaxmagic._src.readers.garbage import collections_paused
 
 # A loop that waits for something other than a result would otherwise never end.
 _MOST_CALLS = 100_000
@@ -245,7 +246,8 @@ class DryRun:
         self._calls += 1
         if self._calls > _MOST_CALLS:
             raise _Stop(f"Python has made {_MOST_CALLS:,} calls")
-        executable = self._note(call, is_op)
+        with collections_paused():
+            executable = self._note(call, is_op)
         call.substitute(self._placeholders.results(call, executable, named=not is_op))
 
     def _between_programs(self) -> bool:
