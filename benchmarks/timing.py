@@ -122,7 +122,7 @@ def workload(name: str) -> tuple[float, str]:
     return against(
         lambda: warm_ns(shell, sample_program.statement),
         lambda: by_hand(lambda: exec(code, shell.user_ns), 1),
-        rounds=5,
+        rounds=11,
     )
 
 
