@@ -126,21 +126,21 @@ class Sources:
         calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
         return [callee.id for callee in calls if isinstance(callee, ast.Name)]
 
+    def _calls(self, location: Location, name: re.Pattern[str]) -> bool:
+        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
+        return any(name.search(ast.unparse(callee)) for callee in calls)
+
     def differentiates(self, location: Location) -> bool:
         """Whether a line calls `grad` or one of its kin."""
-        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
-        return any(_AUTODIFF.search(ast.unparse(callee)) for callee in calls)
+        return self._calls(location, _AUTODIFF)
 
     def calls_a_routine(self, location: Location) -> bool:
         """Whether a line calls `linalg` or `scipy`, whose functions may give several results."""
-        calls = (n.func for n in self._enclosing(location) if isinstance(n, ast.Call))
-        return any(_ROUTINE.search(ast.unparse(callee)) for callee in calls)
+        return self._calls(location, _ROUTINE)
 
     def may_repeat(self, location: Location) -> bool:
         """Whether a line loops through `reduce`, `map` or their kin, or has no source to tell."""
-        around = self._enclosing(location)
-        calls = (n.func for n in around if isinstance(n, ast.Call))
-        return not around[1:] or any(_REPEATER.search(ast.unparse(callee)) for callee in calls)
+        return not self._enclosing(location)[1:] or self._calls(location, _REPEATER)
 
     def is_one_call(self, location: Location) -> bool:
         """Whether a line is all of its cell, and calls one function once."""
