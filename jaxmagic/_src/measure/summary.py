@@ -31,6 +31,9 @@ _MOST_PER_FUNCTION = 8
 class _Sightings:
     def __init__(self) -> None:
         self.found: list[Sighting] = []
+        # For as many of `found` as have been studied; None where that failed.
+        self.summaries: list[ProgramSummary | None] = []
+        self.files: dict[str, None] = {}
         self._counts: Counter[object] = Counter()
         self._seen: set[object] = set()
 
@@ -49,8 +52,6 @@ class ProgramWatch:
 
     def __init__(self) -> None:
         self._cached, self._retraced = _Sightings(), _Sightings()
-        self._summaries: list[ProgramSummary | None] = []
-        self._files: dict[str, None] = {}
         self._notes: list[Finding] = []
         self._sampler = Sampler()
 
@@ -71,11 +72,12 @@ class ProgramWatch:
     @collections_paused()
     def study(self) -> None:
         """Do the part of `findings` that times nothing, so that other work may run beside it."""
-        for sighting in self._cached.found[len(self._summaries) :]:
+        cached = self._cached
+        for sighting in cached.found[len(cached.summaries) :]:
             summary = None
             with optional(f"what to change in `{sighting.name}`", self._notes):
-                summary = Summariser(sighting, self._files).summary()
-            self._summaries.append(summary)
+                summary = Summariser(sighting, cached.files).summary()
+            cached.summaries.append(summary)
 
     def findings(
         self,
@@ -93,13 +95,12 @@ class ProgramWatch:
             results_differ: whether the statement gave other results without jit.
         """
         self.study()
-        cached, retraced, found = self._cached.found, self._retraced.found, self._notes
+        cached, retraced, found = self._cached, self._retraced, self._notes
         self._cached, self._retraced, self._notes = _Sightings(), _Sightings(), []
-        summaries, files = self._summaries, _cells() | self._files
-        self._summaries, self._files = [], {}
+        files = _cells() | cached.files
         timed = profile is not None or warm_ns is not None
         programs: list[ProgramSummary] = []
-        for sighting, summary in zip(cached, summaries, strict=True):
+        for sighting, summary in zip(cached.found, cached.summaries, strict=True):
             if summary is not None:
                 with optional(f"what to change in `{sighting.name}`", found):
                     programs.append(with_transfer_times(summary, sighting) if timed else summary)
@@ -108,7 +109,7 @@ class ProgramWatch:
         code = Sources(sources.texts(files))
         changed: list[Change] = []
         with optional("whether a global has changed", found):
-            changed += _changes(cached, retraced, code)
+            changed += _changes(cached.found, retraced.found, code)
         evidence = Evidence(
             programs=tuple(programs),
             code=code,
