@@ -120,7 +120,7 @@ def test_numpys_wait_is_no_python_time(warm):
 def test_a_full_queue_is_waiting_and_marked_as_estimated(warm):
     # The calls outlast all but the last 32 runs: as dispatch, that would be twice the final wait.
     report = warm.report("%%jaxprof -q\nfor _ in range(100): a = heavy(a)")
-    assert report.phases["wait"] > report.phases["dispatch"]
+    assert report.phases["wait"] > 2 * report.phases["dispatch"]
     assert "phases.wait" in report.estimated
 
 
